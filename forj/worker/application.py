@@ -51,7 +51,7 @@ class Application:
         for middleware in self._registry.middleware:
             bound_middleware = self._host.bind(middleware.bind)
             self.middleware.append(await _opening(middleware.source, bound_middleware))
-        await self._open_refreshers(queues)
+        await self.open_refreshers(queues)
         for entry in self._registry.services if with_services else ():
             bound = self._host.bind(entry.bind)
             self._services[entry.source] = await _opening(f"the service {entry.source}", bound)
@@ -79,7 +79,7 @@ class Application:
             self._on_failure(WorkerFailed("a provider's teardown failed", error))
         return host.done()
 
-    async def _open_refreshers(self, queues: Collection[str]) -> None:
+    async def open_refreshers(self, queues: Collection[str]) -> None:
         limits = (limit for job in self._app.jobs if job.queue in queues for limit in job.limits)
         specs = {limit.key: limit for limit in limits if isinstance(limit, FloatingSpec)}
         for entry in self._registry.refreshers:

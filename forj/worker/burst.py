@@ -10,7 +10,7 @@ from forj.core.records import Status
 from forj.worker.lane import Lane
 from forj.worker.slots import Allowance
 
-_FIRST_PAUSE = 0.002  # the test harness runs many tiny bursts
+_FIRST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.05
 
 

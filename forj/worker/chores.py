@@ -76,7 +76,16 @@ class Chores:
             for task in self._refreshing:
                 task.cancel()
 
-    async def _round(self) -> None:
+    async def catch_up(self) -> bool:
+        """In place of `run`: do what is due, refreshes included. Returns whether there was any."""
+        had_chores = False
+        while await self._round():
+            had_chores = True
+            await asyncio.gather(*self._refreshing)
+        self._due_at = math.inf
+        return had_chores
+
+    async def _round(self) -> bool:
         store, done = self._queue.store, self._done[:PAGE]
         lease = to_millis(self._lease)
         taken, next_due_in = await store.call(
@@ -93,6 +102,7 @@ class Chores:
         if relays := [chore for chore in taken if isinstance(chore, Relay)]:
             await self._relay(relays)
         self.expect(0 if self._done else next_due_in)
+        return bool(taken)
 
     async def _relay(self, relays: list[Relay]) -> None:
         work = partial(relay, relays, self._manager, self._application.kind_named)

@@ -13,7 +13,7 @@ from forj.worker.keeper import hand_back
 from forj.worker.slots import Slots
 
 _TICK = 0.05
-_INTERRUPT_AFTER = 0.5  # for a sync handler to see `ctx.cancelled` by itself
+INTERRUPT_AFTER = 0.5  # for a sync handler to see `ctx.cancelled` by itself
 STOP_GRACE = 2.0  # for a stopped handler to clean up
 
 
@@ -64,7 +64,7 @@ class Watchdog:
         self._asked_at = math.inf
 
     def _press(self, slots: Slots, attempt: Attempt, now: float) -> None:
-        if now >= attempt.stopped_at + _INTERRUPT_AFTER:
+        if now >= attempt.stopped_at + INTERRUPT_AFTER:
             attempt.interrupt_thread()
         if now >= attempt.stopped_at + STOP_GRACE and attempt.has_slot and self._asked_at > now:
             self._loop.call_soon_threadsafe(self._set_aside, slots, attempt)

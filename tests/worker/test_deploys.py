@@ -4,7 +4,6 @@ import pytest
 
 import forj
 from forj import Status
-from forj.worker import application
 from tests.support.stores import on_durable_stores
 
 
@@ -12,9 +11,10 @@ def test_an_unknown_name_fails_only_after_15_minutes_and_is_replayable(lab, step
     from lab.wiring.testing import harness
 
     with harness() as test:
+        test.drain()
         handle = lab.jobs.step_async.dispatch(step())
         with monkeypatch.context() as old_build:
-            old_build.setattr(application, "handlers_by_name", lambda *_: {})
+            old_build.delitem(test._stepper._application.handlers, "step:async")
             for duration in ("0s", "7m", "7m"):
                 test.advance(duration)
                 test.drain()

@@ -93,7 +93,7 @@ def test_the_harness_moves_time_and_raises_a_failure(lab, step):
         handle = job.dispatch(step(raises=["error"] * 2), retries=1, backoff="1h", delay="1d")
         for duration in ("0s", "1d"):
             test.advance(duration)
-            test.drain()
+            test.drain(tolerate=ValueError)
             assert handle.status() is Status.Scheduled
         test.advance("1h")
         with pytest.raises(ValueError, match="it broke"):

@@ -3,7 +3,6 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
 from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
@@ -23,8 +22,8 @@ def harness(
     settings: Settings | runtime.Unset = runtime.UNSET,
     connection: Connection | runtime.Unset = runtime.UNSET,
     mailer: Mailer | runtime.Unset = runtime.UNSET,
-) -> AbstractContextManager[runtime.Harness[Jobs, SyncJobs]]:
-    """Each keyword replaces the provider of that name with the value given."""
+) -> runtime.Harness[Jobs, SyncJobs]:
+    """For `with` or `async with`. Each keyword replaces the provider of that name."""
 
     def new_providers(scope: runtime.AsyncScope) -> Providers:
         return Providers(

@@ -1,0 +1,117 @@
+"""The harness's store: the real SQL driver in memory, with a record and a clock of its own."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from forj.core.durations import LONGEST, to_millis
+from forj.core.records import JobRecord, Status
+from forj.drivers.protocol import (
+    Claim,
+    Duplicate,
+    Exchange,
+    NewJob,
+    Note,
+    Retention,
+    Settlement,
+    Swap,
+)
+from forj.drivers.sql.database import Access, Transaction
+from forj.drivers.sql.driver import SqlDriver
+from forj.drivers.sql.sqlite import MemoryDatabase
+
+# Whoever asks after an unchanged job this often, and for this many seconds, waits for a worker.
+_FUTILE_LOOKS = 12
+_FUTILE_WAIT = 1.0
+
+
+def _wall_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class StillDatabase(MemoryDatabase):
+    """Its clock moves only when told to, so a slow machine changes nothing in a test."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.opened_at = self.now = _wall_clock()
+        # A rate's window includes its last millisecond. So each advance takes the store's timers
+        # one further than `now`, and a whole period is enough to get past it.
+        self.lead = 0
+
+    @contextmanager
+    def transaction(self, access: Access) -> Iterator[Transaction]:
+        transaction: Any
+        with super().transaction(access) as transaction:
+            transaction.now = self.now + self.lead
+            yield transaction
+
+
+class RecordingDriver(SqlDriver):
+    def __init__(self) -> None:
+        self.clock = StillDatabase()
+        self.pushed: list[NewJob] = []
+        self.exchanges: dict[str, Exchange] = {}  # the latest of each queue
+        self._looks: dict[str, list[float]] = {}  # by job, since a worker last came by
+        super().__init__(self.clock)
+
+    def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
+        # An `at` is worked out from the wall clock, which has gone on while ours stood still.
+        lag = _wall_clock() - self.clock.opened_at + 1
+        duplicates = super().push(queue, [job._replace(at=max(job.at - lag, 0)) for job in jobs])
+        self.pushed += [
+            job for index, job in enumerate(jobs) if not (index in duplicates or _is_blocker(job))
+        ]
+        return duplicates
+
+    def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
+        ids = [job.id for job in jobs]
+        before = super().fetch(queue, ids)
+        if is_swapped := super().swap(queue, swap, jobs):
+            after = super().fetch(queue, ids)
+            self.pushed += [
+                job for job, old, new in zip(jobs, before, after, strict=True) if new and not old
+            ]
+        return is_swapped
+
+    def note(self, queue: str, name: str) -> Note:
+        return super().note(queue, name)._replace(now=self.clock.now)
+
+    def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
+        self._looks.clear()
+        self.exchanges[queue] = exchange = super().exchange(queue, settlements, claim)
+        return exchange
+
+    def fetch(
+        self, queue: str, ids: Sequence[str], *, payloads: bool = False
+    ) -> list[JobRecord | None]:
+        records = super().fetch(queue, ids, payloads=payloads)
+        for record in records:
+            if record and record.status in (Status.Waiting, Status.Scheduled):
+                self._refuse_futile_wait(record)
+        return records
+
+    def trim(self, queue: str, retention: Retention) -> int:
+        """A handle keeps its result, however far a test moves the clock."""
+        return 0
+
+    def forget_looks(self) -> None:
+        self._looks.clear()
+
+    def _refuse_futile_wait(self, record: JobRecord) -> None:
+        looks = self._looks.setdefault(record.id, [])
+        looks.append(time.monotonic())
+        if len(looks) >= _FUTILE_LOOKS and looks[-1] - looks[0] >= _FUTILE_WAIT:
+            looks.clear()
+            first = "advance() until it is due, then " if record.status is Status.Scheduled else ""
+            raise TimeoutError(
+                f"{record.header.name} (job {record.id}) is still {record.status}, and under the "
+                f"test harness jobs run only in a drain, one at a time; call {first}drain() or "
+                "adrain() before you wait for it"
+            )
+
+
+def _is_blocker(job: NewJob) -> bool:
+    """A chain that is cancelled takes its next step's id with one of these."""
+    return job.delay == to_millis(LONGEST) and job.payload == b"null"
