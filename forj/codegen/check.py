@@ -97,6 +97,9 @@ def _run_mypy(project: Project, python: str) -> str:
     command = [python, "-m", "mypy", "--check-untyped-defs", "--show-column-numbers"]
     for app in project.apps:
         command += [f"--exclude=^(src/)?{fnmatch.translate(pattern)}" for pattern in app.exclude]
+    if any(app.django for app in project.apps):
+        # Django has no types, and its templates for settings and migrations have bare empty lists.
+        command += ["--disable-error-code=import-untyped", "--disable-error-code=var-annotated"]
     packages = {package for app in project.apps for package in (*app.packages, app.output)}
     for package in sorted(packages):
         if not any(package.startswith(f"{other}.") for other in packages):

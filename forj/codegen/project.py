@@ -21,7 +21,7 @@ PYPROJECT = "pyproject.toml"
 NAME = re.compile("[a-z][a-z0-9_]{0,99}")
 NAME_RULE = "use lowercase letters, digits and _, starting with a letter"
 
-_APP_KEYS = ("app", "package", "output", "exclude", "queues")
+_APP_KEYS = ("app", "package", "output", "exclude", "django", "queues")
 _QUEUE_READERS: dict[str, Callable[[Any, str], Any]] = {
     "workers": lambda value, what: check_count(value, what, 1, MAX_WORKERS),
     "retention": to_seconds,
@@ -42,6 +42,7 @@ class AppConfig:
     output: str
     output_folder: Path
     exclude: tuple[str, ...]
+    django: str | None  # the settings module
     queues: tuple[QueueSpec, ...]
 
 
@@ -200,6 +201,7 @@ class _Reader:
             output=output,
             output_folder=source_root.joinpath(*output.split(".")),
             exclude=tuple(self._texts(table.get("exclude", []), (*keys, "exclude"))),
+            django=self._settings_module(table.get("django"), (*keys, "django")),
             queues=queues,
         )
 
@@ -259,6 +261,12 @@ class _Reader:
             help = 'write it as you would import it, such as "shop.jobs"'
             raise self._error(keys, f"{value!r} is not a package's name", help)
         return value
+
+    def _settings_module(self, value: object, keys: _Keys) -> str | None:
+        if value is None or (isinstance(value, str) and is_module_name(value)):
+            return value
+        help = 'write what DJANGO_SETTINGS_MODULE would hold, such as "mysite.settings"'
+        raise self._error(keys, f"{value!r} is not a settings module's name", help)
 
     @contextmanager
     def _checking(self, keys: _Keys) -> Iterator[None]:

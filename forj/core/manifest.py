@@ -53,6 +53,7 @@ class App:
     root: Path | None  # where pyproject.toml is, when the app runs from its source tree
     script: str = "app"  # its entry in bin/
     variable_prefix: str = ""
+    django: str | None = None  # a Django project's settings module
     queues: tuple[QueueSpec, ...]
     jobs: tuple[JobSpec, ...]
 

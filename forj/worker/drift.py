@@ -28,6 +28,15 @@ RegistryLoader = Callable[[], Registry[Any]]
 
 
 def load_registry(app: App, load: RegistryLoader) -> Registry[Any]:
+    if app.django is None:
+        return _load_current(app, load)
+    from forj.worker import django
+
+    django.set_up(app.django)
+    return django.minding_connections(_load_current(app, load))
+
+
+def _load_current(app: App, load: RegistryLoader) -> Registry[Any]:
     try:
         registry = load()
     except ImportError as error:
@@ -35,6 +44,13 @@ def load_registry(app: App, load: RegistryLoader) -> Registry[Any]:
         if frame.f_globals["__name__"] != f"{app.wiring}.registry":
             raise  # the application's own import, and its own traceback
         raise _stale([str(error).partition(" (")[0]]) from None
+    except Exception as error:
+        if app.django is None and type(error).__module__ == "django.core.exceptions":
+            error.add_note(
+                'In a Django project, add django = "<settings module>" to the app\'s table in '
+                "pyproject.toml, and run `forj generate`."
+            )
+        raise
     marked = (*registry.providers, *registry.jobs, *registry.services, *registry.middleware)
     definitions = cache(_definitions)
     changes = [

@@ -88,7 +88,11 @@ def _add_first_app(
 def _add_app(
     draft: Draft, keys: Sequence[str], settings: dict[str, object], names: list[str]
 ) -> None:
-    add_settings(draft, keys, settings | {"package": names[0] if len(names) == 1 else names})
+    settings = settings | {"package": names[0] if len(names) == 1 else names}
+    document = read_pyproject(draft.root)[1] if (draft.root / PYPROJECT).exists() else {}
+    if not _lookup(document, *keys, "django") and (django := packages.django_settings(draft.root)):
+        settings["django"] = django
+    add_settings(draft, keys, settings)
     for name in names:
         packages.ensure_package(draft, name)
 

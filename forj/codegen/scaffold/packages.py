@@ -14,6 +14,7 @@ from forj.core.text import nearest
 _NOT_THE_APP = re.compile(
     "alembic|benchmarks?|bin|build|dist|docs?|examples?|migrations|node_modules|scripts|tests?"
 )
+_SETTINGS = re.compile(rb"""DJANGO_SETTINGS_MODULE["'][\s,=\]]+["']([\w.]+)["']""")
 
 
 def plain_name(text: str) -> str:
@@ -35,6 +36,14 @@ def discover(root: Path, declared_name: str) -> str | None:
             f"  forj init {' '.join(f'--package {name}' for name in found)}"
         )
     return found[0] if found else None
+
+
+def django_settings(root: Path) -> str | None:
+    """The settings module that the project's manage.py names, if any."""
+    for script in (root / "manage.py", root / "src" / "manage.py"):
+        if script.is_file() and (match := _SETTINGS.search(script.read_bytes())):
+            return match[1].decode()
+    return None
 
 
 def free_name(root: Path, wanted: str) -> str:

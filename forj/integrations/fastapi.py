@@ -1,0 +1,112 @@
+"""A client as a FastAPI dependency, and a lifespan that closes it and may host workers."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from typing import Any, Generic, TypeVar
+
+from forj.client.clients import Client, SyncClient
+from forj.core.backoff import Backoff
+from forj.core.durations import format_duration
+from forj.core.errors import InvalidOption
+
+__all__ = ["JobsDependency", "lifespan"]
+
+log = logging.getLogger("forj.worker")
+
+ClientT = TypeVar("ClientT", bound=Client | SyncClient, covariant=True)
+
+_Lifespan = Callable[[Any], AbstractAsyncContextManager[Any]]
+_Workers = Callable[[], AbstractAsyncContextManager[object]]
+
+_RESTART = Backoff(0.2, maximum=30)
+
+
+class JobsDependency(Generic[ClientT]):
+    """For `Depends`: gives every request the same client, of the generated class that it takes."""
+
+    def __init__(self, client_class: type[ClientT]) -> None:
+        if not (isinstance(client_class, type) and issubclass(client_class, Client | SyncClient)):
+            raise InvalidOption(
+                f"JobsDependency takes the generated class Jobs or SyncJobs, not {client_class!r}"
+            )
+        self._client: ClientT = client_class()
+
+    async def __call__(self) -> ClientT:
+        return self._client
+
+    async def _close(self) -> None:
+        if isinstance(self._client, SyncClient):
+            await asyncio.to_thread(self._client.close)
+        else:
+            await self._client.close()
+
+
+def lifespan(
+    *dependencies: JobsDependency[Client | SyncClient],
+    workers: _Workers | None = None,
+    within: _Lifespan | None = None,
+) -> _Lifespan:
+    """For `FastAPI(lifespan=...)`: closes the dependencies' clients at shutdown.
+
+    `workers` is the generated `running`, to run jobs in this process. `within` is the application's
+    own lifespan: it starts before the workers, ends after them, and its state reaches requests.
+    """
+    for dependency in dependencies:
+        if not isinstance(dependency, JobsDependency):
+            raise InvalidOption(
+                "write FastAPI(lifespan=lifespan(get_jobs)), where get_jobs is "
+                f"JobsDependency(Jobs); lifespan was given {dependency!r}"
+            )
+    if isinstance(workers, AbstractAsyncContextManager):
+        raise InvalidOption(
+            "workers takes a function: write workers=running, or workers=lambda: running(...)"
+        )
+
+    @asynccontextmanager
+    async def run(app: object) -> AsyncIterator[Any]:
+        async with AsyncExitStack() as stack:
+            for dependency in dependencies:
+                stack.push_async_callback(dependency._close)
+            state = await stack.enter_async_context(within(app)) if within else None
+            if workers:
+                await stack.enter_async_context(_kept_running(workers))
+            yield state
+
+    return run
+
+
+@asynccontextmanager
+async def _kept_running(workers: _Workers) -> AsyncIterator[None]:
+    """A server goes on serving after its lifespan has failed, so workers that fail start again."""
+    started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    stopping = asyncio.Event()
+
+    async def keep() -> None:
+        failures = 0
+        while not stopping.is_set():
+            try:
+                async with workers():
+                    if not started.done():
+                        started.set_result(None)
+                    await stopping.wait()
+            except Exception:
+                if not started.done() or stopping.is_set():
+                    raise
+                failures += 1
+                delay = _RESTART.delay(failures)
+                log.exception("the workers failed, and start again in %s", format_duration(delay))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stopping.wait(), delay)
+
+    keeper = asyncio.create_task(keep(), name="forj-lifespan")
+    try:
+        await asyncio.wait([started, keeper], return_when=asyncio.FIRST_COMPLETED)
+        if started.done():
+            yield
+    finally:
+        stopping.set()
+        if not started.done():
+            keeper.cancel()
+        await keeper  # which raises what kept the workers from starting or stopping

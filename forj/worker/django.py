@@ -1,0 +1,148 @@
+"""What a worker does for a Django project. No other project imports this."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any
+
+from forj.core.errors import ConfigError
+from forj.worker.registry import Registry
+
+try:
+    import django
+    from asgiref.sync import ThreadSensitiveContext, sync_to_async
+    from django.apps import apps
+    from django.db import Error, connections
+except ModuleNotFoundError as missing:
+    raise ConfigError(
+        f"pyproject.toml names Django settings, but this Python has no {missing.name}; "
+        "install Django, or remove the key django and run `forj generate`"
+    ) from None
+
+_VARIABLE = "DJANGO_SETTINGS_MODULE"
+
+_Call = Callable[..., Any]
+_Connection = Any  # Django has no types of its own
+
+_has_orm_thread = ContextVar("has_orm_thread", default=False)
+
+
+def set_up(default_settings: str) -> None:
+    if apps.ready:  # by the host program or the test runner, whose logging must stay
+        return
+    module = os.environ[_VARIABLE] = os.environ.get(_VARIABLE) or default_settings
+    try:
+        django.setup(set_prefix=False)
+    except ModuleNotFoundError as error:
+        if not f"{module}.".startswith(f"{error.name}."):
+            raise  # the application's own import, and its own traceback
+        where = "the key django in pyproject.toml" if module == default_settings else _VARIABLE
+        raise ConfigError(f'cannot find the Django settings "{module}"; correct {where}') from None
+
+
+def minding_connections(registry: Registry[Any]) -> Registry[Any]:
+    """The same registry, with each call treated as Django treats a request."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        loaders = connections.all()
+    else:
+        loaders = None
+
+    def minding(bind: Callable[[Any], Awaitable[_Call]]) -> Callable[[Any], Awaitable[_Call]]:
+        async def bind_minding(providers: object) -> _Call:
+            call = await bind(providers)
+            # Where a test has opened the harness, these are the test's connections.
+            callers = loaders or await sync_to_async(connections.all)()
+            wrap = _around_async if inspect.iscoroutinefunction(call) else _around_sync
+            return wrap(call, [each for each in callers if _is_in_test_case(each)])
+
+        return bind_minding
+
+    return replace(
+        registry,
+        jobs=tuple(replace(each, bind=minding(each.bind)) for each in registry.jobs),
+        middleware=tuple(replace(each, bind=minding(each.bind)) for each in registry.middleware),
+        refreshers=tuple(replace(each, bind=minding(each.bind)) for each in registry.refreshers),
+    )
+
+
+def _around_sync(call: _Call, lent: list[_Connection]) -> _Call:
+    def around(*arguments: object) -> object:
+        _close_stale()
+        _borrow(lent)
+        try:
+            return call(*arguments)
+        finally:
+            _give_back(lent)
+            _close_stale()
+
+    return around
+
+
+def _around_async(call: _Call, lent: list[_Connection]) -> _Call:
+    async def around(*arguments: object) -> object:
+        if _has_orm_thread.get():  # from a middleware
+            return await call(*arguments)
+        async with _orm_thread(lent):
+            return await call(*arguments)
+
+    return around
+
+
+@asynccontextmanager
+async def _orm_thread(lent: list[_Connection]) -> AsyncIterator[None]:
+    """A thread for one attempt's `sync_to_async` calls, as an ASGI request has.
+
+    In asgiref's shared one, jobs would queue behind each other, and close each other's cursors.
+    """
+
+    def finish() -> None:
+        _give_back(lent)
+        _close_stale(is_last_use=True)
+
+    token = _has_orm_thread.set(True)
+    try:
+        async with ThreadSensitiveContext():  # type: ignore[no-untyped-call, unused-ignore]
+            if lent:
+                await sync_to_async(_borrow)(lent)
+            try:
+                yield
+            finally:
+                await sync_to_async(finish)()
+    finally:
+        _has_orm_thread.reset(token)
+
+
+def _close_stale(*, is_last_use: bool = False) -> None:
+    for connection in connections.all(initialized_only=True):
+        if _is_in_test_case(connection):
+            continue
+        connection.queries_log.clear()
+        with suppress(Error):  # a connection that cannot be closed is no reason to fail a job
+            if is_last_use:
+                connection.close()
+            else:
+                connection.close_if_unusable_or_obsolete()
+        if connection.in_atomic_block:  # never left, so Django would refuse to reconnect
+            del connections[connection.alias]
+
+
+def _is_in_test_case(connection: _Connection) -> bool:
+    return any(getattr(block, "_from_testcase", False) for block in connection.atomic_blocks)
+
+
+def _borrow(lent: list[_Connection]) -> None:
+    """A `TestCase` commits nothing, so only its own connections can see its rows."""
+    for connection in lent:
+        connection.inc_thread_sharing()
+        connections[connection.alias] = connection
+
+
+def _give_back(lent: list[_Connection]) -> None:
+    for connection in lent:
+        connection.dec_thread_sharing()

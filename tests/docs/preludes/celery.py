@@ -1,0 +1,3 @@
+from shop.emails import Welcome
+
+import forj

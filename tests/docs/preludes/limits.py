@@ -1,0 +1,5 @@
+import forj
+
+
+class PartnerApi:
+    async def allowed_connections(self) -> int: ...
