@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any, Generic, TypeVar
@@ -21,6 +22,7 @@ _Lifespan = Callable[[Any], AbstractAsyncContextManager[Any]]
 _Workers = Callable[[], AbstractAsyncContextManager[object]]
 
 _RESTART = Backoff(0.2, maximum=30)
+_HEALTHY_RUN = 60.0  # seconds, after which earlier failures no longer lengthen the delay
 
 
 class JobsDependency(Generic[ClientT]):
@@ -86,6 +88,7 @@ async def _kept_running(workers: _Workers) -> AsyncIterator[None]:
     async def keep() -> None:
         failures = 0
         while not stopping.is_set():
+            began = time.monotonic()
             try:
                 async with workers():
                     if not started.done():
@@ -94,7 +97,7 @@ async def _kept_running(workers: _Workers) -> AsyncIterator[None]:
             except Exception:
                 if not started.done() or stopping.is_set():
                     raise
-                failures += 1
+                failures = 1 if time.monotonic() - began > _HEALTHY_RUN else failures + 1
                 delay = _RESTART.delay(failures)
                 log.exception("the workers failed, and start again in %s", format_duration(delay))
                 with suppress(TimeoutError):

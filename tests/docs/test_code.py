@@ -18,12 +18,15 @@ OTHER_LANGUAGES = {"console", "ini", "json", "promql", "sh", "sql", "text", "tom
 RUN_BY = {"quickstart.md": "cli/test_quickstart.py", "django.md": "integrations/test_django.py"}
 # Examples await at the top level, and write `...` for a body.
 LIBERTIES = ["top-level-await", "await-not-async", "empty-body"]
+# `async with` and `async for` at the top level share their error code with real syntax errors.
+ERROR = re.compile(r"^(\S+): error: (?!.* outside async function)", re.MULTILINE)
 MISTAKE = """# A page
 
 ```python
 from shop.wiring import Jobs
 
-await Jobs().emails_welcome.dispatch("not a Welcome")
+async with Jobs() as jobs:
+    await jobs.emails_welcome.dispatch("not a Welcome")
 ```
 """
 
@@ -85,6 +88,6 @@ def test_every_block_passes_mypy(project):
         env={"MYPYPATH": str(REPOSITORY)},
         status=1,
     ).stdout
-    errors = re.findall(r"^(\S+): error: ", report, re.MULTILINE)
-    assert errors == ["page_mistake.py:6"], re.sub(".*Revealed type.*\n", "", report)
+    complaints = re.sub(".*(Revealed type|outside async function).*\n", "", report)
+    assert ERROR.findall(report) == ["page_mistake.py:7"], f"{complaints}\n{__doc__}"
     assert set(re.findall(r"^(\S+): note: Revealed type", report, re.MULTILINE)) == ends

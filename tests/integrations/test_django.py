@@ -36,7 +36,8 @@ def _site(tmp_path_factory):
     site.write({text.split()[1]: text for text in python_of("django.md")})
     settings = site.read("mysite/settings.py") + SETTINGS
     site.write({"accounts/__init__.py": "", "mysite/settings.py": settings, "mysite/urls.py": URLS})
-    site.forj("init", "--app=mysite", "--package=mysite", "--package=accounts", "--package=ledger")
+    advice = site.forj("init", status=2).stderr.splitlines()[-1]
+    site.forj(*advice.split()[1:])
     site.run(sys.executable, "manage.py", "migrate", "--run-syncdb")
     return site
 

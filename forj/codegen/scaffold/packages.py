@@ -30,6 +30,8 @@ def discover(root: Path, declared_name: str) -> str | None:
     if declared_name in found and not (root / "manage.py").exists():
         return declared_name
     if len(found) > 1:
+        home = (django_settings(root) or "").partition(".")[0]
+        found.sort(key=lambda name: name != home)
         raise ConfigError(
             f"this project has several packages: {', '.join(found)}\n"
             "Name each that may hold jobs; the first gets the wiring:\n"
