@@ -46,20 +46,14 @@ def set_up(default_settings: str) -> None:
 
 def minding_connections(registry: Registry[Any]) -> Registry[Any]:
     """The same registry, with each call treated as Django treats a request."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        loaders = connections.all()
-    else:
-        loaders = None
+    callers_connections = _callers_connections()
 
     def minding(bind: Callable[[Any], Awaitable[_Call]]) -> Callable[[Any], Awaitable[_Call]]:
         async def bind_minding(providers: object) -> _Call:
             call = await bind(providers)
-            # Where a test has opened the harness, these are the test's connections.
-            callers = loaders or await sync_to_async(connections.all)()
+            lent = list(filter(_is_in_test_case, await callers_connections()))
             wrap = _around_async if inspect.iscoroutinefunction(call) else _around_sync
-            return wrap(call, [each for each in callers if _is_in_test_case(each)])
+            return wrap(call, lent)
 
         return bind_minding
 
@@ -69,6 +63,25 @@ def minding_connections(registry: Registry[Any]) -> Registry[Any]:
         middleware=tuple(replace(each, bind=minding(each.bind)) for each in registry.middleware),
         refreshers=tuple(replace(each, bind=minding(each.bind)) for each in registry.refreshers),
     )
+
+
+def _callers_connections() -> Callable[[], Awaitable[list[_Connection]]]:
+    """A way to get the caller's connections from any loop. The caller may be a test."""
+    own: list[_Connection] = []
+    loop = None
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        own = connections.all()
+
+    async def get() -> list[_Connection]:
+        if loop is None or not loop.is_running():
+            return own
+        # An async test's belong to a thread that only its own loop can reach.
+        asked = asyncio.run_coroutine_threadsafe(sync_to_async(connections.all)(), loop)
+        return await asyncio.wrap_future(asked)
+
+    return get
 
 
 def _around_sync(call: _Call, lent: list[_Connection]) -> _Call:

@@ -140,10 +140,17 @@ class InsideTheTestsTransaction(Harnessed, TestCase):
         self.test.drain()
         assert counted.result() == Entry.objects.count() == 3
 
-    async def test_they_do_in_an_async_test_too(self):
-        await Entry.objects.acreate()
-        with harness() as test:
-            await test.jobs.ledger_write.dispatch(Note(text="sync"))
+    async def test_they_do_in_an_async_test_however_the_harness_was_opened(self):
+        async def check(test):
+            await Entry.objects.all().adelete()
+            await Entry.objects.acreate()
+            await test.jobs.ledger_write.dispatch(Note(text="sync"), tenant="audited")
             counted = await test.jobs.ledger_write_async.dispatch(Note(text="async"))
             await test.adrain()
-            assert await counted.result() == await Entry.objects.acount() == 3
+            assert await counted.result() == await Entry.objects.acount() == 4
+
+        await check(self.test)
+        with harness() as test:
+            await check(test)
+        async with harness() as test:
+            await check(test)
