@@ -79,7 +79,7 @@ def _callers_connections() -> Callable[[], Awaitable[list[_Connection]]]:
             return own
         # An async test's belong to a thread that only its own loop can reach.
         asked = asyncio.run_coroutine_threadsafe(sync_to_async(connections.all)(), loop)
-        return await asyncio.wrap_future(asked)
+        return list(await asyncio.wrap_future(asked))
 
     return get
 
