@@ -4,12 +4,15 @@ import email
 import email.policy
 import gzip
 import json
+import re
 import shutil
 
+import httpx
 import pytest
 
 from tests.support.projects import REPOSITORY, TOOLS
 from tests.support.stores import on_durable_stores
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -42,6 +45,26 @@ def test_the_nightly_job_chains_a_report_to_its_archive(example):
     (archive,) = (example.root / "var/reports").glob("*.csv.gz")
     assert gzip.decompress(archive.read_bytes()).startswith(b"product,quantity,cents")
     assert "0 3 * * * (Europe/Berlin)" in example.app("schedule:list").stdout
+
+
+def test_its_own_tests_pass_and_touch_no_real_store(example):
+    assert re.search(r"^\d+ passed in ", example.run(TOOLS / "pytest", "-q").stdout, re.MULTILINE)
+    assert not [*example.root.glob("var"), *example.root.glob(".forj/*.db")]
+
+
+def test_run_hosts_the_sign_up_endpoint_beside_the_workers(example):
+    shop = example.start("run", env={"SHOP_PORT": "0"}).wait_for("/signup")
+    url, port = re.search(r"(http://127\.0\.0\.1:(\d+)/signup)", shop.log).group(1, 2)
+    with httpx.Client(trust_env=False) as client:
+        answer = client.post(url, json={"email": "new@example.com"})
+        assert (answer.status_code, answer.json()) == (201, {"user_id": 1})
+        mail = example.root / "var/outbox/welcome_1.eml"
+        wait_until(lambda: mail.exists() and b"To: new@example.com" in mail.read_bytes())
+
+        second = example.app("run", env={"SHOP_PORT": port}, status=1)
+        assert "Address already in use" in second.stderr
+        assert shop.stop() == 0  # though the client keeps its connection open
+    assert "Traceback" not in shop.log
 
 
 def test_the_demo_shows_a_success_a_retry_and_a_permanent_failure(example):

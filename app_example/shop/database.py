@@ -2,13 +2,14 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import forj
 
 from shop.settings import Settings
 
 _SAMPLE = """
+CREATE TABLE IF NOT EXISTS customers (id INTEGER PRIMARY KEY, email TEXT UNIQUE);
 CREATE TABLE IF NOT EXISTS orders (
     id INTEGER PRIMARY KEY, day TEXT, product TEXT, quantity INTEGER, cents INTEGER
 );
@@ -21,6 +22,7 @@ INSERT OR IGNORE INTO orders VALUES
 
 
 @forj.provider(scope="job")
+@contextmanager
 def connection(settings: Settings) -> Iterator[sqlite3.Connection]:
     """One transaction an attempt: committed if the handler returns, or rolled back."""
     settings.data_folder.mkdir(parents=True, exist_ok=True)
@@ -28,3 +30,11 @@ def connection(settings: Settings) -> Iterator[sqlite3.Connection]:
         database.executescript(_SAMPLE)
         with database:
             yield database
+
+
+def add_customer(settings: Settings, email: str) -> int:
+    """The customer's number, which is the old one if the address is known."""
+    with connection(settings) as database:
+        database.execute("INSERT OR IGNORE INTO customers (email) VALUES (?)", (email,))
+        found = database.execute("SELECT id FROM customers WHERE email = ?", (email,))
+        return int(found.fetchone()[0])

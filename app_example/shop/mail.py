@@ -11,6 +11,8 @@ import forj
 
 from shop.settings import Settings
 
+ADDRESS = r"[\w.+-]+@[\w-]+(\.[\w-]+)+"
+
 
 class InvalidAddress(Exception):
     """No retry can help."""
@@ -41,7 +43,7 @@ class FileMailer:
 
 
 def compose(to: str, subject: str, text: str) -> EmailMessage:
-    if not re.fullmatch(r"[\w.+-]+@[\w-]+(\.[\w-]+)+", to):
+    if not re.fullmatch(ADDRESS, to):
         raise InvalidAddress(f"{to!r} is not an email address")
     message = EmailMessage()
     message["From"], message["To"] = "shop@example.com", to

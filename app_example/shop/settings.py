@@ -1,4 +1,4 @@
-"""Where the shop keeps its files."""
+"""Where the shop keeps its files, and where it listens."""
 
 import os
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import forj
 @dataclass(frozen=True)
 class Settings:
     data_folder: Path
+    port: int = 8000
 
     @property
     def database(self) -> Path:
@@ -27,4 +28,7 @@ class Settings:
 @forj.provider
 def settings() -> Settings:
     default = Path(__file__).resolve().parents[1] / "var"
-    return Settings(Path(os.environ.get("SHOP_DATA", default)))
+    return Settings(
+        data_folder=Path(os.environ.get("SHOP_DATA", default)),
+        port=int(os.environ.get("SHOP_PORT", Settings.port)),
+    )

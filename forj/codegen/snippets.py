@@ -14,6 +14,7 @@ from forj.core.manifest import JobSpec, QueueSpec
 
 # What the templates use as variables.
 _TEMPLATE_NAMES = (
+    "Harness",
     "_app",
     "annotations",
     "attempt",

@@ -124,7 +124,10 @@ class Harness(Generic[JobsT, SyncJobsT]):
     def advance(self, duration: Duration) -> None:
         """Move the clock in one jump, and run nothing. A schedule fires its latest tick."""
         self._move_to(self._clock.now + to_millis(to_seconds(duration, "duration")))
-        self._clock.lead += 1
+
+    def stop_schedules(self) -> None:
+        """Fire no more of them, so that the time of day cannot add a job to a test."""
+        self._schedules.clear()
 
     def drain(
         self, *, over: Duration = 0, tolerate: Tolerated = (), max_attempts: int = _MAX_ATTEMPTS
@@ -192,7 +195,6 @@ class Harness(Generic[JobsT, SyncJobsT]):
                 if self._clock.now >= end:
                     return runs
                 self._move_to(min([end, *self._events()]))
-                self._clock.lead += self._clock.now == end
 
     def _events(self) -> list[int]:
         """When each queue and each schedule next has something to do."""
@@ -278,8 +280,8 @@ def _endless(runs: list[Run]) -> ForjError:
     ((name, count),) = Counter(run.name for run in runs).most_common(1)
     error = ForjError(
         f"the drain has made {len(runs):,} attempts, {count:,} of them at {name}, and jobs are "
-        "still due; a job that dispatches itself needs an end or a delay, and if there really is "
-        "this much work, raise max_attempts"
+        "still due; a job that dispatches itself needs an end or a delay, stop_schedules() stops a "
+        "schedule, and if there really is this much work, raise max_attempts"
     )
     error.__cause__ = next((run.error for run in runs if run.error), None)
     return error

@@ -1,5 +1,6 @@
 """The harness's store: the real SQL driver in memory, with a record and a clock of its own."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,7 +13,6 @@ from forj.drivers.protocol import (
     Duplicate,
     Exchange,
     NewJob,
-    Note,
     Retention,
     Settlement,
     Swap,
@@ -36,15 +36,12 @@ class StillDatabase(MemoryDatabase):
     def __init__(self) -> None:
         super().__init__()
         self.opened_at = self.now = _wall_clock()
-        # A rate's window includes its last millisecond. So each advance takes the store's timers
-        # one further than `now`, and a whole period is enough to get past it.
-        self.lead = 0
 
     @contextmanager
     def transaction(self, access: Access) -> Iterator[Transaction]:
         transaction: Any
         with super().transaction(access) as transaction:
-            transaction.now = self.now + self.lead
+            transaction.now = self.now
             yield transaction
 
 
@@ -57,9 +54,7 @@ class RecordingDriver(SqlDriver):
         super().__init__(self.clock)
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
-        # An `at` is worked out from the wall clock, which has gone on while ours stood still.
-        lag = _wall_clock() - self.clock.opened_at + 1
-        duplicates = super().push(queue, [job._replace(at=max(job.at - lag, 0)) for job in jobs])
+        duplicates = super().push(queue, self._for_our_clock(jobs))
         self.pushed += [
             job for index, job in enumerate(jobs) if not (index in duplicates or _is_blocker(job))
         ]
@@ -68,15 +63,12 @@ class RecordingDriver(SqlDriver):
     def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
         ids = [job.id for job in jobs]
         before = super().fetch(queue, ids)
-        if is_swapped := super().swap(queue, swap, jobs):
+        if is_swapped := super().swap(queue, swap, self._for_our_clock(jobs)):
             after = super().fetch(queue, ids)
             self.pushed += [
                 job for job, old, new in zip(jobs, before, after, strict=True) if new and not old
             ]
         return is_swapped
-
-    def note(self, queue: str, name: str) -> Note:
-        return super().note(queue, name)._replace(now=self.clock.now)
 
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
         self._looks.clear()
@@ -99,6 +91,14 @@ class RecordingDriver(SqlDriver):
     def forget_looks(self) -> None:
         self._looks.clear()
 
+    def _for_our_clock(self, jobs: Sequence[NewJob]) -> list[NewJob]:
+        # An `at` is worked out from the wall clock, which has gone on while ours stood still.
+        lag = _wall_clock() - self.clock.opened_at + 1
+        return [
+            job._replace(at=job.at and max(job.at - lag, 0), controls=_exact_rates(job.controls))
+            for job in jobs
+        ]
+
     def _refuse_futile_wait(self, record: JobRecord) -> None:
         looks = self._looks.setdefault(record.id, [])
         looks.append(time.monotonic())
@@ -110,6 +110,11 @@ class RecordingDriver(SqlDriver):
                 f"test harness jobs run only in a drain, one at a time; call {first}drain() or "
                 "adrain() before you wait for it"
             )
+
+
+def _exact_rates(controls: str) -> str:
+    """A store holds a rate for a millisecond past its period, since a real clock is rounded."""
+    return re.sub(r"(?<![^,])r/(\d+)/", lambda rate: f"r/{int(rate[1]) - 1}/", controls)
 
 
 def _is_blocker(job: NewJob) -> bool:

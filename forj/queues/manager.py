@@ -15,6 +15,7 @@ log = logging.getLogger("forj")
 
 # By wiring package: the manager that every client of that app uses for now. Tests set it.
 substitutes: dict[str, "QueueManager"] = {}
+_substituting: dict[str, list["QueueManager"]] = {}
 
 # About settings: those that this process has given, or leaves to another.
 given_warnings: set[str] = set()
@@ -60,15 +61,17 @@ class QueueManager:
     def substituted(self) -> Iterator[None]:
         """Serve every client of the app, including those that already exist."""
         wiring = self.settings.app.wiring
-        previous = substitutes.get(wiring)
+        stack = _substituting.setdefault(wiring, [])
+        stack.append(self)
         substitutes[wiring] = self
         try:
             yield
         finally:
-            if previous is None:
-                del substitutes[wiring]
+            stack.remove(self)  # not always the last, where tests overlap
+            if stack:
+                substitutes[wiring] = stack[-1]
             else:
-                substitutes[wiring] = previous
+                del substitutes[wiring]
 
 
 def _warn_once(warning: str) -> None:

@@ -12,10 +12,11 @@ from forj.worker.slots import Allowance
 
 _FIRST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.05
+_RETRY_WAIT = 60.0
 
 
-async def until_empty(lanes: list[Lane], allowance: Allowance, retry_wait: float) -> None:
-    """Return once no unpaused queue has a job or a relay, nor a retry within `retry_wait`."""
+async def until_empty(lanes: list[Lane], allowance: Allowance) -> None:
+    """Return once no unpaused queue has a job or a relay, nor a retry that is soon due."""
     pause = _FIRST_PAUSE
     while True:
         await asyncio.sleep(pause)
@@ -26,7 +27,7 @@ async def until_empty(lanes: list[Lane], allowance: Allowance, retry_wait: float
         with suppress(QueueUnavailable):  # the lanes report it
             # A job or a relay may fill a queue that was just seen empty. So each is seen twice,
             # and no job may have started meanwhile.
-            is_empty = all([await _is_empty(lane, retry_wait) for lane in lanes * 2])
+            is_empty = all([await _is_empty(lane) for lane in lanes * 2])
             if is_empty and allowance.started == started:
                 return
 
@@ -36,11 +37,11 @@ def _is_busy(lane: Lane) -> bool:
     return bool(is_talking) or any(a.has_slot for a in lane.held.copy())
 
 
-async def _is_empty(lane: Lane, retry_wait: float) -> bool:
+async def _is_empty(lane: Lane) -> bool:
     store = lane.queue.store
     stats = await store.call(partial(store.driver.stats, lane.queue.physical_name))
     hung = sum(not attempt.has_slot and attempt.is_running for attempt in lane.held.copy())
     retry_in = math.inf if stats.next_retry_in is None else stats.next_retry_in / 1_000
     has_jobs = stats.counts[Status.Waiting] or stats.counts[Status.Running] > hung
-    has_work = has_jobs or retry_in <= retry_wait or stats.relays > len(lane.chores.beyond_us)
+    has_work = has_jobs or retry_in <= _RETRY_WAIT or stats.relays > len(lane.chores.beyond_us)
     return stats.is_paused or not has_work

@@ -13,8 +13,6 @@ class WorkerOptions:
     timeout: float = DEFAULT_TIMEOUT
     max_jobs: int = 0
     burst: bool = False
-    burst_retry_wait: float = 60.0  # a burst stays for retries that are due within this time
     hosts_services: bool = False
     is_replaceable: bool = False  # so it may end, to be rid of a handler that will not stop
-    shows_presence: bool = True  # to `health`, and in its queues' rosters
     warns_of_stores: bool = True  # one process of several does

@@ -111,8 +111,7 @@ class Worker:
     async def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
         """Work until stopped. Raises if the worker could not start, go on or close."""
         self._parts.start_thread("watchdog", self._watchdog.watch)
-        if self._options.shows_presence:
-            self._presence.open()
+        self._presence.open()
         opening = self._parts.start_task("start", self._open(on_ready))
         try:
             await self._until(lambda: self._allowance.is_stopping)
@@ -144,8 +143,7 @@ class Worker:
         await self._check_stores()
         queues = {lane.queue.name for lane in self._lanes}
         await self._application.open(queues, with_services=self._options.hosts_services)
-        if self._options.shows_presence:
-            self._presence.register()
+        self._presence.register()
         on_ready()
         self._application.start_services()
         for store in {lane.queue.store for lane in self._lanes}:
@@ -173,7 +171,7 @@ class Worker:
             log.warning("%s", warning)
 
     async def _stop_when_empty(self) -> None:
-        await until_empty(self._lanes, self._allowance, self._options.burst_retry_wait)
+        await until_empty(self._lanes, self._allowance)
         # A worker that is being recycled leaves its successor a retry to run.
         self.has_finished_burst = not self._allowance.is_stopping
         self.stop()

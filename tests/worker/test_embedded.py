@@ -1,4 +1,4 @@
-"""`running()` and the test harness: workers in the test's own process."""
+"""`running()`: workers in the test's own process."""
 
 import asyncio
 
@@ -69,32 +69,3 @@ def test_an_exception_in_the_block_comes_through_after_the_teardown(lab):
     with pytest.raises(KeyError, match="mine"):
         asyncio.run(main())
     assert lab.journal()[-1] == "close config"
-
-
-def test_the_harness_catches_every_client_and_replaces_providers(lab, step):
-    from lab.wiring.testing import harness
-
-    with harness(pool="fake") as test:
-        handle = lab.jobs.fan_out.dispatch([step(label="a"), step(label="b")])
-        test.drain()
-        assert handle.status() is Status.Succeeded
-        assert [payload.label for payload in test.dispatched(test.jobs.step_high)] == ["a", "b"]
-    assert "end b" in lab.journal()
-    assert "open pool" not in lab.journal()
-    with pytest.raises(forj.JobNotFound):
-        lab.jobs.fan_out.handle(handle.id).status()
-
-
-def test_the_harness_moves_time_and_raises_a_failure(lab, step):
-    from lab.wiring.testing import harness
-
-    with harness() as test:
-        job = test.sync_jobs.step_async
-        handle = job.dispatch(step(raises=["error"] * 2), retries=1, backoff="1h", delay="1d")
-        for duration in ("0s", "1d"):
-            test.advance(duration)
-            test.drain(tolerate=ValueError)
-            assert handle.status() is Status.Scheduled
-        test.advance("1h")
-        with pytest.raises(ValueError, match="it broke"):
-            test.drain()

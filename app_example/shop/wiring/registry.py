@@ -17,6 +17,7 @@ from shop.mail import InvalidAddress
 from shop.mail import mailer as provide_mailer
 from shop.reports import Report, ReportRequest, archive_report, generate_report, nightly
 from shop.settings import settings as provide_settings
+from shop.web import web
 from shop.wiring.client import Jobs, SyncJobs
 
 if TYPE_CHECKING:
@@ -88,7 +89,7 @@ async def bind_reports_generate(
         with runtime.Scope() as attempt:
             connection = providers.connection
             if connection is runtime.UNSET:
-                connection = attempt.enter_generator(
+                connection = attempt.enter_context(
                     provide_connection(settings=settings),
                 )
             return generate_report(
@@ -105,6 +106,15 @@ async def bind_reports_generate(
 async def bind_reports_nightly(providers: Providers) -> runtime.Call[None, None]:
     def call(payload: None, ctx: forj.Context) -> None:
         return nightly(ctx=ctx, jobs=providers.sync_jobs)
+
+    return call
+
+
+async def bind_web(providers: Providers) -> runtime.ServiceCall:
+    settings = await open_settings(providers)
+
+    async def call() -> None:
+        await web(settings=settings, jobs=providers.jobs)
 
     return call
 
@@ -178,6 +188,14 @@ REGISTRY = runtime.Registry(
             bind=bind_reports_nightly,
             payload=None,
             result=None,
+        ),
+    ),
+    services=(
+        runtime.ServiceEntry(
+            target=web,
+            source="shop.web:web",
+            signature="8475395e",
+            bind=bind_web,
         ),
     ),
 )

@@ -16,13 +16,15 @@ if TYPE_CHECKING:
     from shop.mail import Mailer
     from shop.settings import Settings
 
+Harness = runtime.Harness[Jobs, SyncJobs]
+
 
 def harness(
     *,
     settings: Settings | runtime.Unset = runtime.UNSET,
     connection: Connection | runtime.Unset = runtime.UNSET,
     mailer: Mailer | runtime.Unset = runtime.UNSET,
-) -> runtime.Harness[Jobs, SyncJobs]:
+) -> Harness:
     """For `with` or `async with`. Each keyword replaces the provider of that name."""
 
     def new_providers(scope: runtime.AsyncScope) -> Providers:

@@ -1,0 +1,14 @@
+import pytest
+
+
+@pytest.fixture
+def harness(lab):
+    from lab.wiring.testing import harness
+
+    return harness
+
+
+@pytest.fixture
+def test(harness):
+    with harness() as opened:
+        yield opened
