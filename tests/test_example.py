@@ -52,6 +52,23 @@ def test_its_own_tests_pass_and_touch_no_real_store(example):
     assert not [*example.root.glob("var"), *example.root.glob(".forj/*.db")]
 
 
+def test_the_harness_is_typed(example):
+    mistakes = """
+        from shop.wiring.testing import harness
+
+        with harness(mailer="not a mailer") as test:
+            test.dispatched(test.jobs.emails_welcome)[0].month
+            test.dispatched(test.sync_jobs.reports_generate)[0].user_id
+        harness(mialer=None)
+    """
+    example.write({"mistakes.py": mistakes})
+    cache = f"--cache-dir={REPOSITORY / '.mypy_cache' / 'example'}"
+    command = TOOLS / "mypy", "--strict", cache, "tests", "mistakes.py"
+    report = example.run(*command, env={"MYPYPATH": str(REPOSITORY)}, status=1).stdout
+    lines = re.findall(r"^(\S+): error: ", report, re.MULTILINE)
+    assert lines == [f"mistakes.py:{line}" for line in (3, 4, 5, 6)], report
+
+
 def test_run_hosts_the_sign_up_endpoint_beside_the_workers(example):
     shop = example.start("run", env={"SHOP_PORT": "0"}).wait_for("/signup")
     url, port = re.search(r"(http://127\.0\.0\.1:(\d+)/signup)", shop.log).group(1, 2)

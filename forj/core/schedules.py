@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
@@ -94,6 +95,18 @@ class Every:
 
 
 Schedule: TypeAlias = Cron | Every
+
+
+def last_ticks(schedule: Schedule, since: int, until: int, count: int) -> list[int]:
+    """Oldest first. It looks back from `until`, since a long gap may hold millions of ticks."""
+    reach = 60_000
+    while True:
+        start = max(until - reach, since)
+        passed = itertools.takewhile(lambda tick: tick <= until, schedule.ticks_after(start))
+        ticks = deque(passed, maxlen=count)
+        if len(ticks) == count or start == since:
+            return list(ticks)
+        reach *= 4
 
 
 class TickMark(NamedTuple):

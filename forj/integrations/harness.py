@@ -1,12 +1,11 @@
 """The test harness: the real clients and worker logic, on a private store with a movable clock."""
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from itertools import takewhile
 from typing import Any, Generic, Self, TypeAlias, TypeVar
 
 from forj.client.jobs import BaseJob
@@ -17,7 +16,7 @@ from forj.core.errors import ForjError, InvalidOption, JobFailed
 from forj.core.manifest import App
 from forj.core.outcomes import Permanent, Retry
 from forj.core.records import Outcome
-from forj.core.schedules import Schedule
+from forj.core.schedules import last_ticks
 from forj.integrations.harness_loop import PrivateLoop, running_loop
 from forj.integrations.harness_store import RecordingDriver
 from forj.queues.manager import QueueManager, substitutes
@@ -206,8 +205,12 @@ class Harness(Generic[JobsT, SyncJobsT]):
 
     def _move_to(self, end: int) -> None:
         start = self._clock.now
-        ticks = {kind: _last_tick(each, start, end) for kind, each in self._schedules.items()}
-        for kind in sorted(filter(ticks.__getitem__, ticks), key=ticks.__getitem__):
+        ticks = {
+            kind: tick
+            for kind, schedule in self._schedules.items()
+            for tick in last_ticks(schedule, start, end, 1)
+        }
+        for kind in sorted(ticks, key=ticks.__getitem__):
             self._clock.now = ticks[kind]
             self._fire(kind)
         self._clock.now = end
@@ -231,17 +234,6 @@ class Harness(Generic[JobsT, SyncJobsT]):
             await stepper.close()
             if failures := stepper.failures[known:]:
                 raise failures[0]
-
-
-def _last_tick(schedule: Schedule, start: int, end: int) -> int:
-    """Or 0. It looks back from the end, since a long jump may pass millions of ticks."""
-    reach = 1_000
-    while True:
-        since = max(end - reach, start)
-        ticks = deque(takewhile(lambda tick: tick <= end, schedule.ticks_after(since)), maxlen=1)
-        if ticks or since == start:
-            return ticks[0] if ticks else 0
-        reach *= 4
 
 
 def _run_of(attempt: Attempt) -> Run:

@@ -4,16 +4,14 @@ import logging
 import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable
-from itertools import takewhile
 
 from forj.client.dispatch import new_job
 from forj.client.kinds import JobKind
 from forj.client.options import resolve_terms
 from forj.core.errors import QueueUnavailable
 from forj.core.records import ENDED_STATUSES, timestamp
-from forj.core.schedules import TickMark
+from forj.core.schedules import TickMark, last_ticks
 from forj.drivers.protocol import NewJob, Swap
 from forj.queues.marks import find_mark
 
@@ -53,10 +51,7 @@ def fire_if_due(kind: JobKind) -> float:
     # A schedule that has changed has missed none of its ticks either.
     catches_up = schedule.catch_up and mark.schedule == str(schedule)
     since = mark.tick if catches_up else max(mark.tick, now - _GRACE)
-    due = deque(
-        takewhile(lambda tick: tick <= now, schedule.ticks_after(since)),
-        maxlen=_MOST_CAUGHT_UP if catches_up else 1,
-    )
+    due = last_ticks(schedule, since, now, _MOST_CAUGHT_UP if catches_up else 1)
     if not due:
         return (next(schedule.ticks_after(since), math.inf) - now) / 1_000
 

@@ -1,6 +1,5 @@
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AbstractContextManager
-from email.message import EmailMessage
 from typing import Self
 
 from shop.emails import Receipt, Welcome
@@ -21,10 +20,6 @@ class Mailer:
     async def __aexit__(self, *exc_info: object) -> None: ...
 
 
-class FakeMailer:
-    async def send(self, key: str, message: EmailMessage) -> None: ...
-
-
 class Transaction: ...
 
 
@@ -34,6 +29,3 @@ class Database:
 
 class AuditLog:
     async def write(self, name: str, job_id: str) -> None: ...
-
-
-def sign_up(email: str) -> None: ...
