@@ -8,7 +8,7 @@ from forj.core.bounds import MAX_WORKERS, check_count
 from forj.core.durations import Duration, to_seconds
 from forj.core.errors import InvalidOption
 from forj.core.manifest import DEFAULT_TIMEOUT, App
-from forj.queues.manager import QueueManager
+from forj.queues.manager import QueueManager, substitutes
 from forj.worker.drift import RegistryLoader, load_registry
 from forj.worker.options import WorkerOptions
 from forj.worker.worker import Worker
@@ -29,7 +29,13 @@ async def running(
     if concurrency is not None:
         check_count(concurrency, "concurrency", 1, MAX_WORKERS)
     options = WorkerOptions(queues or (), concurrency, to_seconds(timeout, "timeout"))
-    worker = Worker(QueueManager.for_app(app), load_registry(app, load), options)
+    manager = QueueManager.for_app(app)
+    if app.wiring in substitutes:  # workers would take a test's jobs to the real providers
+        for name in options.queues:
+            manager.queue(name)  # which refuses an unknown one
+        yield
+        return
+    worker = Worker(manager, load_registry(app, load), options)
     ready, host = asyncio.Event(), asyncio.current_task()
     assert host is not None
     work = asyncio.create_task(worker.run(ready.set), name="forj-worker")

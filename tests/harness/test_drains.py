@@ -153,6 +153,20 @@ def test_async_tests_drain_with_adrain(lab, harness, step, is_async_with):
     assert [lab.journal().count(line) for line in ("open pool", "close pool")] == [1, 1]
 
 
+def test_embedded_workers_leave_the_jobs_to_the_fakes(lab, harness, step):
+    from lab.wiring.worker import running
+
+    async def main(queue):
+        async with harness(pool="fake") as test, running(queues=[queue]):
+            await test.jobs.step_high.dispatch(step())
+            assert len(await test.adrain()) == 1
+
+    asyncio.run(main("high"))
+    assert lab.journal() == ["start job", "end job"]
+    with pytest.raises(forj.ConfigError, match='did you mean "high"'):
+        asyncio.run(main("hihg"))
+
+
 def test_a_job_that_dispatches_itself_for_ever_is_named(test, step, monkeypatch):
     job = test.sync_jobs.step_sync
     monkeypatch.setattr("lab.jobs.finish", lambda payload, ctx: job.dispatch(payload).id)
