@@ -1,0 +1,260 @@
+-- The store's clock. It refuses a caller that knows only an older format.
+CREATE OR REPLACE FUNCTION forj.clock(known_format integer) RETURNS bigint
+LANGUAGE plpgsql AS $$
+DECLARE
+    stored integer := (SELECT version FROM forj.format);
+BEGIN
+    IF stored > known_format THEN
+        RAISE EXCEPTION 'forj: this store has the newer format %', stored USING ERRCODE = 'FJ001';
+    END IF;
+    RETURN floor(date_part('epoch', clock_timestamp()) * 1000);
+END $$;
+
+CREATE OR REPLACE FUNCTION forj.lock_key(purpose text, for_queue text) RETURNS bigint
+LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended('forj.' || purpose || ' ' || for_queue, 0) $$;
+
+-- Begins each of forj's own transactions. Every setting and lock ends with the transaction, as a
+-- pooler needs. The shortcuts share a queue's lock; any other change of its jobs has it alone.
+CREATE OR REPLACE FUNCTION forj.enter(for_queue text, known_format integer, turn text)
+RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM set_config('plan_cache_mode', 'force_generic_plan', true),
+        set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+        set_config('enable_sort', 'off', true), set_config('enable_mergejoin', 'off', true),
+        set_config('enable_hashjoin', 'off', true), set_config('jit', 'off', true),
+        set_config('max_parallel_workers_per_gather', '0', true),
+        -- A worker that freezes with the lock loses its connection.
+        set_config('idle_in_transaction_session_timeout', '2s', true),
+        set_config('tcp_user_timeout', '5s', true), set_config('lock_timeout', '3s', true);
+    IF turn = 'shared' THEN
+        PERFORM pg_advisory_xact_lock_shared(forj.lock_key('jobs', for_queue));
+    ELSIF turn = 'alone' THEN
+        PERFORM pg_advisory_xact_lock(forj.lock_key('jobs', for_queue));
+    END IF;
+    RETURN forj.clock(known_format);
+END $$;
+
+-- Commits that notify go one at a time. So of those that commit together only one does, and
+-- listeners look again a moment after they are woken.
+CREATE OR REPLACE FUNCTION forj.wake(for_queue text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_try_advisory_xact_lock(forj.lock_key('wake', for_queue)) THEN
+        PERFORM pg_notify('forj.wake', for_queue);
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION forj.wake_at_commit() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM forj.wake(NEW.queue);
+    RETURN NULL;
+END $$;
+
+DROP TRIGGER IF EXISTS wake_at_commit ON forj.deltas;
+CREATE CONSTRAINT TRIGGER wake_at_commit AFTER INSERT ON forj.deltas
+DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.wakes) EXECUTE FUNCTION forj.wake_at_commit();
+
+CREATE OR REPLACE FUNCTION forj.fold_counts(for_queue text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_try_advisory_xact_lock(forj.lock_key('counts', for_queue)) THEN
+        WITH folded AS (DELETE FROM forj.deltas WHERE queue = for_queue RETURNING state, jobs)
+        INSERT INTO forj.totals SELECT for_queue, state, sum(jobs) FROM folded GROUP BY state
+        ON CONFLICT (queue, state) DO UPDATE SET jobs = totals.jobs + excluded.jobs;
+    END IF;
+END $$;
+
+-- Returns null if the job has taken the key, or else the id that holds it. It locks no live note.
+CREATE OR REPLACE FUNCTION forj.take_key(
+    for_queue text, key text, job_id text, lifetime bigint, now bigint
+) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    holder record;
+BEGIN
+    LOOP
+        INSERT INTO forj.notes VALUES (for_queue, key, job_id, now + nullif(lifetime, 0))
+        ON CONFLICT DO NOTHING;
+        IF FOUND THEN RETURN NULL; END IF;
+        SELECT * INTO holder FROM forj.notes WHERE queue = for_queue AND name = key;
+        IF FOUND AND coalesce(holder.expires_at > now, true) THEN RETURN holder.text; END IF;
+        DELETE FROM forj.notes WHERE queue = for_queue AND name = key AND expires_at <= now;
+    END LOOP;
+END $$;
+
+-- Inserts the jobs whose ids are free, and returns the indexes of the others.
+CREATE OR REPLACE FUNCTION forj.insert_jobs(
+    for_queue text, jobs jsonb, bytes bytea, now bigint, wakes boolean
+) RETURNS integer[] LANGUAGE plpgsql AS $$
+DECLARE
+    taken integer[];
+BEGIN
+    WITH given AS MATERIALIZED (
+        SELECT nextval('forj.jobs_seq_seq') AS seq, (job->>0)::integer AS index, job->>1 AS id,
+            job->>2 AS name, job->>3 AS tenant, (job->>4)::integer AS priority,
+            greatest(now + (job->>5)::bigint, (job->>6)::bigint) AS due_at, job->>7 AS controls,
+            substr(bytes, (job->>8)::integer, (job->>9)::integer) AS header,
+            substr(bytes, (job->>8)::integer + (job->>9)::integer, (job->>10)::integer) AS payload
+        FROM jsonb_array_elements(jobs) AS job
+    ), stored AS (
+        INSERT INTO forj.jobs (
+            seq, queue, id, name, tenant, priority, controls, enqueued_at, changed_at, due_at,
+            state, position
+        )
+        SELECT seq, for_queue, id, name, tenant, priority, controls, now, now, due_at,
+            CASE WHEN due_at > now THEN 'delayed' ELSE 'waiting' END,
+            CASE WHEN due_at > now THEN due_at ELSE priority END
+        FROM given ON CONFLICT DO NOTHING RETURNING seq, state
+    ), bodies AS (
+        INSERT INTO forj.bodies (seq, header, payload)
+        SELECT seq, header, payload FROM given WHERE (seq IN (SELECT seq FROM stored)) IS TRUE
+    ), counted AS (
+        INSERT INTO forj.deltas SELECT for_queue, state, count(*), wakes FROM stored GROUP BY state
+    )
+    SELECT ARRAY(SELECT index FROM given WHERE seq NOT IN (SELECT seq FROM stored)) INTO taken;
+    RETURN taken;
+END $$;
+
+-- It only inserts, so it can run in an application's transaction, and holds up nothing but a twin.
+-- Each job is [index, id, name, tenant, priority, delay, time, controls, where its header begins
+-- in `bytes`, that header's length, its payload's length, its unique key, that key's window].
+-- Returns [index, id, header] of each twin.
+CREATE OR REPLACE FUNCTION forj.push(
+    for_queue text, jobs jsonb, bytes bytea, now bigint, wakes boolean
+) RETURNS text LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    job jsonb;
+    holder text;
+    indexes integer[] := '{}';
+    twins text[] := '{}';
+BEGIN
+    IF NOT jobs @? 'strict $[*] ? (@.size() > 11)' THEN
+        indexes := forj.insert_jobs(for_queue, jobs, bytes, now, wakes);
+        IF indexes = '{}' THEN RETURN '[]'; END IF;
+        twins := ARRAY(SELECT jobs->index->>1 FROM unnest(indexes) AS index);
+    ELSE
+        FOR job IN SELECT jsonb_array_elements(jobs) LOOP
+            holder := CASE WHEN job->>11 IS NOT NULL THEN
+                forj.take_key(for_queue, job->>11, job->>1, (job->>12)::bigint, now) END;
+            IF holder <> job->>1 THEN
+                PERFORM FROM forj.jobs WHERE queue = for_queue AND id = job->>1;
+                IF FOUND THEN holder := job->>1; END IF;
+            ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now, wakes) = '{}' THEN
+                CONTINUE;
+            ELSIF holder IS NULL THEN
+                DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>11;
+            END IF;
+            indexes := indexes || (job->>0)::integer;
+            twins := twins || coalesce(holder, job->>1);
+        END LOOP;
+    END IF;
+    RETURN (
+        SELECT coalesce(json_agg(json_build_array(twin.index, twin.id, (
+            SELECT convert_from(header, 'UTF8') FROM forj.bodies
+            WHERE seq = (SELECT seq FROM forj.jobs WHERE queue = for_queue AND id = twin.id)
+        ))), '[]')
+        FROM unnest(indexes, twins) AS twin (index, id)
+    );
+END $$;
+
+-- Returns, for each lease, null if it is refused, or else whether its job is being cancelled.
+CREATE OR REPLACE FUNCTION forj.renew(
+    for_queue text, ids text[], tokens text[], reports text[], lease bigint, now bigint
+) RETURNS integer[] LANGUAGE plpgsql AS $$
+DECLARE
+    job record;
+    answers integer[] := '{}';
+BEGIN
+    FOR n IN 1..cardinality(ids) LOOP
+        SELECT seq, state, token, position, progress, cancelling INTO job
+        FROM forj.jobs WHERE queue = for_queue AND id = ids[n];
+        answers[n] := CASE WHEN job.state = 'running' AND job.token = tokens[n] THEN job.cancelling END;
+        -- Each write leaves a dead row, so a lease that is as good as new is left alone.
+        IF answers[n] IS NOT NULL
+            AND (abs(now + lease - job.position) > lease / 10 OR reports[n] NOT IN ('', job.progress))
+        THEN
+            UPDATE forj.jobs
+            SET position = now + lease, progress = coalesce(nullif(reports[n], ''), progress)
+            WHERE seq = job.seq AND token = tokens[n];
+        END IF;
+    END LOOP;
+    RETURN answers;
+END $$;
+
+-- The exchange that most jobs need: first attempts that succeeded, and a claim of jobs without
+-- controls. Where there is more to do, `ids` is null, and `settled` is all that it has done.
+--
+-- Until a vacuum, the head of an index is the dead entries of jobs that have left it. So a caller
+-- may say since when it knows that nothing fell due, and where in each priority its claims ended.
+CREATE OR REPLACE FUNCTION forj.exchange(
+    for_queue text, claim text, wanted integer, lease bigint, now bigint,
+    done_ids text[], done_tokens text[], results text[], details text[],
+    since bigint, priorities bigint[], seqs bigint[],
+    OUT settled text[], OUT ids text[], OUT numbers bigint[], OUT headers bytea[],
+    OUT payloads bytea[], OUT has_suspects boolean, OUT next_due_at bigint, OUT next_chore_at bigint
+) LANGUAGE plpgsql AS $$
+DECLARE
+    head tid[] := '{}';
+    has_controls boolean;
+    is_paused boolean;
+BEGIN
+    WITH ended AS (
+        UPDATE forj.jobs AS job
+        SET state = 'succeeded', position = now, changed_at = now, token = '', attempts = 1,
+            history = '[1,"succeeded",' || job.changed_at || ',' || now || ',"' || job.token || '",'
+                || done.detail || E']\n'
+        FROM unnest(done_ids, done_tokens, results, details) AS done (id, token, result, detail),
+            LATERAL (SELECT ctid FROM forj.jobs WHERE queue = for_queue AND id = done.id LIMIT 1) AS found
+        WHERE job.ctid = found.ctid AND job.token = done.token
+            AND job.controls = '' AND job.history = '' AND job.cancelling = 0
+        RETURNING job.seq, job.id, done.result
+    ), kept AS (
+        UPDATE forj.bodies SET result = decode(ended.result, 'hex')
+        FROM ended WHERE ended.result <> '' AND bodies.seq = ended.seq
+    )
+    SELECT ARRAY(SELECT id FROM ended) INTO settled;
+
+    SELECT
+        EXISTS (SELECT FROM forj.notes WHERE queue = for_queue AND name = 'paused'),
+        EXISTS (SELECT FROM forj.jobs WHERE queue = for_queue AND state = 'suspect'),
+        (SELECT min(due_at) FROM forj.chores WHERE queue = for_queue),
+        least((SELECT min(due_at) FROM forj.timers WHERE queue = for_queue), (
+            SELECT min((
+                SELECT min(position) FROM forj.jobs WHERE queue = for_queue AND state = timed
+                    AND position >= since AND position <= now
+            )) FROM unnest('{running,retrying,delayed}'::text[]) AS timed
+        ))
+    INTO is_paused, has_suspects, next_chore_at, next_due_at;
+
+    IF cardinality(settled) = cardinality(done_ids) AND coalesce(next_due_at > now, true)
+        AND NOT is_paused
+    THEN
+        FOR n IN 0..cardinality(priorities) LOOP
+            EXIT WHEN cardinality(head) = wanted;
+            SELECT head || array_agg(ctid), has_controls OR bool_or(controls <> '')
+            INTO head, has_controls
+            FROM (
+                SELECT ctid, controls FROM forj.jobs
+                WHERE queue = for_queue AND state = 'waiting'
+                    AND (position, seq) > (coalesce(priorities[n], -1), coalesce(seqs[n], 0))
+                    AND position < coalesce(priorities[n + 1], 100)
+                ORDER BY position, seq LIMIT wanted - cardinality(head) FOR UPDATE SKIP LOCKED
+            ) AS first;
+        END LOOP;
+        IF has_controls IS NOT TRUE THEN
+            WITH started AS (
+                UPDATE forj.jobs AS job
+                SET state = 'running', position = now + lease, changed_at = now, token = claim
+                FROM unnest(head) AS place,
+                    LATERAL (SELECT changed_at FROM forj.jobs WHERE ctid = place LIMIT 1) AS ready
+                WHERE job.ctid = place
+                RETURNING seq, id, priority, attempts, unknown_since, ready.changed_at AS ready_at
+            )
+            SELECT coalesce(array_agg(id), '{}'), array_agg(header), array_agg(payload),
+                array_agg(ARRAY[priority, seq, attempts, ready_at, unknown_since])
+            INTO ids, headers, payloads, numbers
+            FROM started, LATERAL (
+                SELECT header, payload FROM forj.bodies WHERE seq = started.seq LIMIT 1
+            ) AS body;
+            IF since > 0 THEN RETURN_UNLESS_COUNTED; END IF;
+        END IF;
+    END IF;
+END $$;
