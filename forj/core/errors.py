@@ -33,6 +33,10 @@ class Outage(QueueUnavailable):
     """The kind of unavailability that may pass in a moment, so the call is worth repeating."""
 
 
+class TwinPending(QueueUnavailable):
+    """Whether a job is a duplicate hangs on a transaction that is still open."""
+
+
 class IdConflict(ForjError):
     """The id belongs to a job of another name or tenant."""
 

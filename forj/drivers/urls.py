@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from forj.core.errors import InvalidOption
 from forj.core.text import suggest
 
-DriverName = Literal["sqlite", "memory", "redis"]
+DriverName = Literal["sqlite", "memory", "redis", "postgres"]
 
 _DRIVERS: dict[str, DriverName] = {
     "sqlite": "sqlite",
@@ -20,6 +20,8 @@ _DRIVERS: dict[str, DriverName] = {
     "rediss+sentinel": "redis",
     "redis+cluster": "redis",
     "rediss+cluster": "redis",
+    "postgresql": "postgres",
+    "postgres": "postgres",
 }
 
 
@@ -52,6 +54,11 @@ class RedisUrl:
     addresses: tuple[Address, ...]
     primary_name: str  # as the sentinels know it
     without_hosts: str = field(repr=False)  # the rest, as a URL that redis-py can read
+
+
+class PostgresUrl(NamedTuple):
+    conninfo: str  # for libpq
+    schema: str
 
 
 @dataclass(frozen=True)
@@ -101,6 +108,9 @@ def parse_url(text: str, what: str, base: Path) -> StoreUrl:
         return sqlite_url(base / _sqlite_path(rest, what))
     if driver == "redis":
         parse_redis_url(text, what)
+    if driver == "postgres":
+        parse_postgres_url(text, what)
+        scheme = "postgresql"
     return StoreUrl(driver, f"{scheme}://{rest}")
 
 
@@ -117,6 +127,27 @@ def _sqlite_path(rest: str, what: str) -> str:
             f"sqlite:////absolute/jobs.db, not {mask('sqlite://' + rest)!r}"
         )
     return unquote(rest[1:])
+
+
+def parse_postgres_url(text: str, what: str) -> PostgresUrl:
+    rest = text.partition("://")[2]
+    place = r"(\[[^]/?@]+\]|[^/?@:,\[]*)(:[0-9]{1,5})?"
+    parts = re.fullmatch(rf"(?P<base>([^/?@]*@)?{place}(,{place})*(/[^?@]*)?)(\?(?P<query>.*))?", rest)
+    if not parts or re.search(r"%(?![0-9A-Fa-f]{2})|%00|\s", rest):
+        raise InvalidOption(
+            f"{what} must look like postgresql://[user:password@]host[:port]/database, with "
+            f"special characters in the password percent-encoded, not {mask(text)!r}"
+        )
+    options = [option for option in (parts["query"] or "").split("&") if option]
+    schemas = [option for option in options if option.startswith("schema=")]
+    schema = schemas[-1].removeprefix("schema=") if schemas else "forj"
+    if not re.fullmatch(r"(?!pg_|public$)[a-z_][a-z0-9_]{0,49}", schema):
+        raise InvalidOption(
+            f"{what}: schema must name a schema for forj alone, in up to 50 lower-case letters, "
+            f"digits and underscores, not {schema!r}"
+        )
+    query = "&".join(option for option in options if option not in schemas)
+    return PostgresUrl(f"postgresql://{parts['base']}?{query}".removesuffix("?"), schema)
 
 
 def parse_redis_url(text: str, what: str) -> RedisUrl:

@@ -5,7 +5,7 @@ a key that is full, and whatever makes room on that key wakes its first waiters.
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from forj.core.controls import Term, parse_controls
 from forj.core.records import State
@@ -20,8 +20,16 @@ class Controller:
         self._tables = tables
         self._registers = registers
 
+    def prepare(self, jobs: Iterable[Job]) -> None:
+        """Read at one go what these jobs' keys would ask for one by one."""
+        terms = [parse_controls(text) for text in {job.controls for job in jobs} if text]
+        keys = {limit.key for each in terms for limit in each.limits if not limit.is_rate}
+        self._registers.load_held(keys)
+        self._registers.load_notes(keys | {each.unique.key for each in terms if each.unique})
+
     def save(self, jobs: Sequence[Job]) -> None:
         """Save jobs, and do what their changes of state mean for the others."""
+        self.prepare(jobs)
         turns: Counter[str] = Counter()
         for job, left in self._tables.save(jobs):
             self._react(job, left, turns)
@@ -31,11 +39,7 @@ class Controller:
     def take_unique_key(self, job_id: str, controls: str) -> str:
         """Returns the id that holds the job's key: its own, unless a twin has it."""
         unique = parse_controls(controls).unique
-        if unique is None:
-            return job_id
-        if (holder := self._registers.note(unique.key)) is None:
-            self._registers.set_note(unique.key, job_id, unique.number)
-        return holder or job_id
+        return self._registers.take_note(unique.key, job_id, unique.number) if unique else job_id
 
     def park_if_blocked(self, job: Job) -> bool:
         for limit in parse_controls(job.controls).limits:
@@ -51,7 +55,7 @@ class Controller:
     def take_slots(self, job: Job) -> None:
         for limit in parse_controls(job.controls).limits:
             if limit.is_rate:
-                self._registers.add_start(limit.key)
+                self._registers.add_start(limit)
                 self._registers.arm(limit, self._tables.now + limit.period + 1)
             else:
                 self._registers.add_held(limit.key, 1)

@@ -15,11 +15,18 @@ class Transaction(Protocol):
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]: ...
 
+    def execute(self, sql: str, parameters: Sequence[object]) -> None:
+        """A change, which may wait to travel with the next query or the commit."""
+
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+
+    def among(self, values: Sequence[object]) -> tuple[str, Sequence[object]]:
+        """The SQL that tests the column before it for any of these values, and its parameters."""
 
 
 class Database(Protocol):
-    def transaction(self, access: Access) -> AbstractContextManager[Transaction]: ...
+    def transaction(self, access: Access, queue: str = "") -> AbstractContextManager[Transaction]:
+        """Those that change one queue's jobs go one at a time."""
 
     def notify(self, transaction: Transaction, queue: str) -> None:
         """Wake the queue's listeners once the transaction commits."""

@@ -37,6 +37,8 @@ from forj.drivers.sql.transitions import Job
 
 
 class SqlDriver:
+    queue_class = OpenQueue
+
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -177,8 +179,8 @@ class SqlDriver:
 
     @contextmanager
     def _open(self, queue: str, access: Access) -> Iterator[OpenQueue]:
-        with self._database.transaction(access) as transaction:
-            opened = OpenQueue(transaction, queue)
+        with self._database.transaction(access, queue) as transaction:
+            opened = self.queue_class(transaction, queue)
             yield opened
             opened.tables.save_counts()
             if opened.tables.has_new_work:

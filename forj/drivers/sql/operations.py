@@ -33,14 +33,27 @@ _PARKING_PAGE = 100
 
 
 class OpenQueue:
+    tables_class = QueueTables
+    registers_class = Registers
+
     def __init__(self, transaction: Transaction, queue: str) -> None:
         self.now = transaction.now
-        self.tables = QueueTables(transaction, queue)
-        self.registers = Registers(transaction, queue)
+        self.tables = self.tables_class(transaction, queue)
+        self.registers = self.registers_class(transaction, queue)
         self.controller = Controller(self.tables, self.registers)
         self._waited: dict[str, int] = {}  # by the jobs that this transaction has started
 
     def push(self, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
+        twins = self.insert(jobs)
+        # What could not start anyway is parked at once, so that no claim has to step over it.
+        ids = [job.id for index, job in enumerate(jobs) if job.controls and index not in twins]
+        limited = self.tables.by_id(ids).values()
+        self.controller.prepare(limited)
+        park = self.controller.park_if_blocked
+        self.tables.save([job for job in limited if job.state == "waiting" and park(job)])
+        return twins
+
+    def insert(self, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         tables = self.tables
         taken = set(tables.by_id([job.id for job in jobs]))
         fresh, twins = [], {}
@@ -55,12 +68,6 @@ class OpenQueue:
             else:
                 twins[index] = holder
         tables.insert(fresh)
-
-        # What could not start anyway is parked at once, so that no claim has to step over it.
-        limited = tables.by_id([job.id for job in fresh if job.controls]).values()
-        park = self.controller.park_if_blocked
-        tables.save([job for job in limited if job.state == "waiting" and park(job)])
-
         stored = list(tables.by_id(list(twins.values())).values())
         bodies = tables.bodies(stored, payloads=False) if stored else []
         headers = {job.id: decode_header(b.header) for job, b in zip(stored, bodies, strict=True)}
@@ -181,7 +188,8 @@ class OpenQueue:
         while len(started) < limit and parked < STEP:
             page = max(limit - len(started), _PARKING_PAGE if parked else 0)
             started_before, blocked = len(started), []
-            for job in self.tables.first(state, page):
+            self.controller.prepare(head := self.tables.first(state, page))
+            for job in head:
                 if len(started) == limit:
                     break
                 if job.controls and self.controller.park_if_blocked(job):

@@ -35,8 +35,14 @@ class _Transaction:
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         return self._connection.execute(sql, parameters).fetchall()
 
+    def execute(self, sql: str, parameters: Sequence[object]) -> None:
+        self._connection.execute(sql, parameters)
+
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self._connection.executemany(sql, rows)
+
+    def among(self, values: Sequence[object]) -> tuple[str, Sequence[object]]:
+        return f"IN ({','.join('?' * len(values))})", values
 
 
 class MemoryDatabase:
@@ -50,7 +56,7 @@ class MemoryDatabase:
         _databases.add(self)
 
     @contextmanager
-    def transaction(self, access: Access) -> Iterator[Transaction]:
+    def transaction(self, access: Access, queue: str = "") -> Iterator[Transaction]:
         if not self._turn.acquire(timeout=_LOCK_TIMEOUT):
             raise Outage(f"{self._name} is busy: no turn to use it in {_LOCK_TIMEOUT:g}s")
         try:
@@ -67,7 +73,7 @@ class MemoryDatabase:
             self._turn.release()
 
     def notify(self, transaction: Transaction, queue: str) -> None:
-        transaction.query(
+        transaction.execute(
             "INSERT INTO forj_wakeups VALUES (?, 1) "
             "ON CONFLICT (queue) DO UPDATE SET wakeups = wakeups + 1",
             (queue,),

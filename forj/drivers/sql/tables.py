@@ -27,16 +27,17 @@ class Body(NamedTuple):
     payload: bytes | None
 
 
-def _marks(values: Sequence[object]) -> str:
-    return f"({','.join('?' * len(values))})"
-
-
 def queue_names(transaction: Transaction) -> list[str]:
     return sorted(name for (name,) in transaction.query("SELECT DISTINCT queue FROM forj_counts"))
 
 
 class QueueTables:
     """Loads jobs and saves them, keeping the counts in step with their states."""
+
+    add_to_count = (
+        "INSERT INTO forj_counts VALUES (?, ?, ?) "
+        "ON CONFLICT (queue, state) DO UPDATE SET jobs = jobs + excluded.jobs"
+    )
 
     def __init__(self, transaction: Transaction, queue: str) -> None:
         self.now = transaction.now
@@ -47,7 +48,8 @@ class QueueTables:
         self._deltas: Counter[State] = Counter()
 
     def by_id(self, ids: Sequence[str]) -> dict[str, Job]:
-        return {job.id: job for job in self._load(f"id IN {_marks(ids)}", ids)} if ids else {}
+        among, values = self._transaction.among(ids)
+        return {job.id: job for job in self._load(f"id {among}", values)} if ids else {}
 
     def in_order(self, ids: Sequence[str]) -> list[Job]:
         jobs = self.by_id(ids)
@@ -75,8 +77,11 @@ class QueueTables:
 
     def parked_on(self, key: str, limit: int) -> list[Job]:
         first = "SELECT seq FROM forj_waiters WHERE queue = ? AND key = ? ORDER BY priority, seq"
-        sql = f"{_SELECT} seq IN ({first} LIMIT ?)"
-        return self._read(sql, (self._queue, key, limit)) if limit > 0 else []
+        rows = limit > 0 and self._transaction.query(f"{first} LIMIT ?", (self._queue, key, limit))
+        if not rows:
+            return []
+        among, values = self._transaction.among([seq for (seq,) in rows])
+        return self._read(f"{_SELECT} seq {among}", values)
 
     def ids_after(self, last: str, limit: int) -> list[str]:
         sql = "SELECT id FROM forj_jobs WHERE queue = ? AND id > ? ORDER BY id LIMIT ?"
@@ -93,10 +98,11 @@ class QueueTables:
 
     def bodies(self, jobs: Sequence[Job], *, payloads: bool) -> list[Body]:
         seqs = [job.seq for job in jobs]
+        among, values = self._transaction.among(seqs)
         rows = self._transaction.query(
             f"SELECT seq, header, result, {'payload' if payloads else 'NULL'} "
-            f"FROM forj_bodies WHERE seq IN {_marks(seqs)}",
-            seqs,
+            f"FROM forj_bodies WHERE seq {among}",
+            values,
         )
         found = {row[0]: row for row in rows}
         return [Body._make(found[seq]) for seq in seqs]
@@ -150,10 +156,10 @@ class QueueTables:
         self._transaction.execute_many(_UPDATE, map(_update_values, jobs))
         for job, left in moved:
             if left == "parked":
-                self._transaction.query("DELETE FROM forj_waiters WHERE seq = ?", (job.seq,))
+                self._transaction.execute("DELETE FROM forj_waiters WHERE seq = ?", (job.seq,))
             elif job.state == "parked":
                 waiter = (job.seq, self._queue, job.token, job.priority)
-                self._transaction.query("INSERT INTO forj_waiters VALUES (?, ?, ?, ?)", waiter)
+                self._transaction.execute("INSERT INTO forj_waiters VALUES (?, ?, ?, ?)", waiter)
         return moved
 
     def save_started(self, jobs: Sequence[Job]) -> None:
@@ -164,10 +170,11 @@ class QueueTables:
         self._deltas["running"] += len(jobs)
         seqs, started = [job.seq for job in jobs], jobs[0]
         self._stored_states.update(dict.fromkeys(seqs, "running"))
-        self._transaction.query(
+        among, values = self._transaction.among(seqs)
+        self._transaction.execute(
             "UPDATE forj_jobs SET state = 'running', position = ?, changed_at = ?, token = ? "
-            f"WHERE seq IN {_marks(seqs)}",
-            (started.position, started.changed_at, started.token, *seqs),
+            f"WHERE seq {among}",
+            (started.position, started.changed_at, started.token, *values),
         )
 
     def save_results(self, results: Iterable[tuple[bytes, int]]) -> None:
@@ -175,17 +182,13 @@ class QueueTables:
 
     def delete(self, jobs: Sequence[Job]) -> None:
         self._deltas.subtract(job.state for job in jobs)
-        seqs = [job.seq for job in jobs]
-        for table in ("forj_jobs", "forj_bodies"):
-            self._transaction.query(f"DELETE FROM {table} WHERE seq IN {_marks(seqs)}", seqs)
+        among, values = self._transaction.among([job.seq for job in jobs])
+        for table in ("forj_jobs", "forj_bodies") if jobs else ():
+            self._transaction.execute(f"DELETE FROM {table} WHERE seq {among}", values)
 
     def save_counts(self) -> None:
         if changes := [(self._queue, state, n) for state, n in self._deltas.items() if n]:
-            self._transaction.execute_many(
-                "INSERT INTO forj_counts VALUES (?, ?, ?) "
-                "ON CONFLICT (queue, state) DO UPDATE SET jobs = jobs + excluded.jobs",
-                changes,
-            )
+            self._transaction.execute_many(self.add_to_count, changes)
 
     def _load(self, condition: str, parameters: Sequence[object]) -> list[Job]:
         return self._read(f"{_SELECT} queue = ? AND {condition}", (self._queue, *parameters))

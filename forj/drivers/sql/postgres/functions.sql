@@ -81,7 +81,7 @@ END $$;
 
 -- Inserts the jobs whose ids are free, and returns the indexes of the others.
 CREATE OR REPLACE FUNCTION forj.insert_jobs(
-    for_queue text, jobs jsonb, bytes bytea, now bigint, wakes boolean
+    for_queue text, jobs jsonb, bytes bytea, now bigint
 ) RETURNS integer[] LANGUAGE plpgsql AS $$
 DECLARE
     taken integer[];
@@ -106,7 +106,7 @@ BEGIN
         INSERT INTO forj.bodies (seq, header, payload)
         SELECT seq, header, payload FROM given WHERE (seq IN (SELECT seq FROM stored)) IS TRUE
     ), counted AS (
-        INSERT INTO forj.deltas SELECT for_queue, state, count(*), wakes FROM stored GROUP BY state
+        INSERT INTO forj.deltas SELECT for_queue, state, count(*), true FROM stored GROUP BY state
     )
     SELECT ARRAY(SELECT index FROM given WHERE seq NOT IN (SELECT seq FROM stored)) INTO taken;
     RETURN taken;
@@ -117,7 +117,7 @@ END $$;
 -- in `bytes`, that header's length, its payload's length, its unique key, that key's window].
 -- Returns [index, id, header] of each twin.
 CREATE OR REPLACE FUNCTION forj.push(
-    for_queue text, jobs jsonb, bytes bytea, now bigint, wakes boolean
+    for_queue text, jobs jsonb, bytes bytea, now bigint
 ) RETURNS text LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -127,7 +127,7 @@ DECLARE
     twins text[] := '{}';
 BEGIN
     IF NOT jobs @? 'strict $[*] ? (@.size() > 11)' THEN
-        indexes := forj.insert_jobs(for_queue, jobs, bytes, now, wakes);
+        indexes := forj.insert_jobs(for_queue, jobs, bytes, now);
         IF indexes = '{}' THEN RETURN '[]'; END IF;
         twins := ARRAY(SELECT jobs->index->>1 FROM unnest(indexes) AS index);
     ELSE
@@ -137,7 +137,7 @@ BEGIN
             IF holder <> job->>1 THEN
                 PERFORM FROM forj.jobs WHERE queue = for_queue AND id = job->>1;
                 IF FOUND THEN holder := job->>1; END IF;
-            ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now, wakes) = '{}' THEN
+            ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now) = '{}' THEN
                 CONTINUE;
             ELSIF holder IS NULL THEN
                 DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>11;
@@ -188,13 +188,13 @@ CREATE OR REPLACE FUNCTION forj.exchange(
     for_queue text, claim text, wanted integer, lease bigint, now bigint,
     done_ids text[], done_tokens text[], results text[], details text[],
     since bigint, priorities bigint[], seqs bigint[],
-    OUT settled text[], OUT ids text[], OUT numbers bigint[], OUT headers bytea[],
-    OUT payloads bytea[], OUT has_suspects boolean, OUT next_due_at bigint, OUT next_chore_at bigint
+    OUT settled text[], OUT numbers bigint[], OUT ids text[], OUT headers bytea[],
+    OUT payloads bytea[], OUT clock bigint, OUT next_due_at bigint, OUT next_chore_at bigint
 ) LANGUAGE plpgsql AS $$
 DECLARE
     head tid[] := '{}';
-    has_controls boolean;
-    is_paused boolean;
+    last bigint[] := ARRAY[coalesce(priorities[1], -1), coalesce(seqs[1], 0)];
+    is_plain boolean;
 BEGIN
     WITH ended AS (
         UPDATE forj.jobs AS job
@@ -202,59 +202,79 @@ BEGIN
             history = '[1,"succeeded",' || job.changed_at || ',' || now || ',"' || job.token || '",'
                 || done.detail || E']\n'
         FROM unnest(done_ids, done_tokens, results, details) AS done (id, token, result, detail),
-            LATERAL (SELECT ctid FROM forj.jobs WHERE queue = for_queue AND id = done.id LIMIT 1) AS found
+            LATERAL (
+                SELECT ctid FROM forj.jobs WHERE queue = for_queue AND id = done.id LIMIT 1
+            ) AS found
         WHERE job.ctid = found.ctid AND job.token = done.token
             AND job.controls = '' AND job.history = '' AND job.cancelling = 0
         RETURNING job.seq, job.id, done.result
     ), kept AS (
-        UPDATE forj.bodies SET result = decode(ended.result, 'hex')
-        FROM ended WHERE ended.result <> '' AND bodies.seq = ended.seq
+        UPDATE forj.bodies AS body SET result = decode(ended.result, 'hex')
+        FROM ended, LATERAL (SELECT ctid FROM forj.bodies WHERE seq = ended.seq LIMIT 1) AS found
+        WHERE ended.result <> '' AND body.ctid = found.ctid
     )
     SELECT ARRAY(SELECT id FROM ended) INTO settled;
 
-    SELECT
-        EXISTS (SELECT FROM forj.notes WHERE queue = for_queue AND name = 'paused'),
-        EXISTS (SELECT FROM forj.jobs WHERE queue = for_queue AND state = 'suspect'),
-        (SELECT min(due_at) FROM forj.chores WHERE queue = for_queue),
-        least((SELECT min(due_at) FROM forj.timers WHERE queue = for_queue), (
-            SELECT min((
-                SELECT min(position) FROM forj.jobs WHERE queue = for_queue AND state = timed
-                    AND position >= since AND position <= now
-            )) FROM unnest('{running,retrying,delayed}'::text[]) AS timed
-        ))
-    INTO is_paused, has_suspects, next_chore_at, next_due_at;
-
-    IF cardinality(settled) = cardinality(done_ids) AND coalesce(next_due_at > now, true)
-        AND NOT is_paused
-    THEN
-        FOR n IN 0..cardinality(priorities) LOOP
-            EXIT WHEN cardinality(head) = wanted;
-            SELECT head || array_agg(ctid), has_controls OR bool_or(controls <> '')
-            INTO head, has_controls
-            FROM (
-                SELECT ctid, controls FROM forj.jobs
-                WHERE queue = for_queue AND state = 'waiting'
-                    AND (position, seq) > (coalesce(priorities[n], -1), coalesce(seqs[n], 0))
-                    AND position < coalesce(priorities[n + 1], 100)
-                ORDER BY position, seq LIMIT wanted - cardinality(head) FOR UPDATE SKIP LOCKED
-            ) AS first;
-        END LOOP;
-        IF has_controls IS NOT TRUE THEN
-            WITH started AS (
-                UPDATE forj.jobs AS job
-                SET state = 'running', position = now + lease, changed_at = now, token = claim
-                FROM unnest(head) AS place,
-                    LATERAL (SELECT changed_at FROM forj.jobs WHERE ctid = place LIMIT 1) AS ready
-                WHERE job.ctid = place
-                RETURNING seq, id, priority, attempts, unknown_since, ready.changed_at AS ready_at
+    SELECT now, (SELECT min(due_at) FROM forj.chores WHERE queue = for_queue),
+        (SELECT min(due_at) FROM forj.timers WHERE queue = for_queue),
+        cardinality(settled) = cardinality(done_ids)
+            AND NOT EXISTS (SELECT FROM forj.notes WHERE queue = for_queue AND name = 'paused')
+            AND NOT EXISTS (SELECT FROM forj.jobs WHERE queue = for_queue AND state = 'suspect')
+            AND NOT EXISTS (
+                SELECT FROM forj.jobs WHERE queue = for_queue
+                    AND state IN ('delayed', 'retrying', 'running') AND position BETWEEN since AND now
             )
-            SELECT coalesce(array_agg(id), '{}'), array_agg(header), array_agg(payload),
-                array_agg(ARRAY[priority, seq, attempts, ready_at, unknown_since])
-            INTO ids, headers, payloads, numbers
-            FROM started, LATERAL (
-                SELECT header, payload FROM forj.bodies WHERE seq = started.seq LIMIT 1
-            ) AS body;
-            IF since > 0 THEN RETURN_UNLESS_COUNTED; END IF;
-        END IF;
+    INTO clock, next_chore_at, next_due_at, is_plain;
+    is_plain := is_plain AND coalesce(next_due_at > now, true);
+
+    FOR n IN 0..cardinality(priorities) LOOP
+        EXIT WHEN cardinality(head) = wanted OR NOT is_plain;
+        SELECT head || array_agg(ctid), coalesce(bool_and(controls = ''), true),
+            coalesce(max(ARRAY[position, seq]), last)
+        INTO head, is_plain, last
+        FROM (
+            SELECT ctid, controls, position, seq FROM forj.jobs
+            WHERE queue = for_queue AND state = 'waiting'
+                AND (position, seq) > (coalesce(priorities[n], -1), coalesce(seqs[n], 0))
+                AND position < coalesce(priorities[n + 1], 100)
+            ORDER BY position, seq LIMIT wanted - cardinality(head) FOR UPDATE SKIP LOCKED
+        ) AS first;
+    END LOOP;
+
+    IF is_plain THEN
+        WITH started AS (
+            UPDATE forj.jobs AS job
+            SET state = 'running', position = now + lease, changed_at = now, token = claim
+            FROM unnest(head) AS place,
+                LATERAL (SELECT changed_at FROM forj.jobs WHERE ctid = place LIMIT 1) AS ready
+            WHERE job.ctid = place
+            RETURNING seq, id, priority, attempts, unknown_since, ready.changed_at AS ready_at
+        )
+        SELECT coalesce(array_agg(id), '{}'), array_agg(header), array_agg(payload),
+            array_agg(ARRAY[priority, seq, attempts, ready_at, unknown_since])
+        INTO ids, headers, payloads, numbers
+        FROM started, LATERAL (
+            SELECT header, payload FROM forj.bodies WHERE seq = started.seq LIMIT 1
+        ) AS body;
+
+        SELECT CASE
+            WHEN (
+                SELECT true FROM forj.jobs WHERE queue = for_queue AND state = 'waiting'
+                    AND (position, seq) > (last[1], last[2]) ORDER BY position, seq LIMIT 1
+            ) THEN now
+            WHEN EXISTS (SELECT FROM forj.jobs WHERE queue = for_queue AND state = 'waiting') THEN now
+            ELSE least(next_due_at, (
+                SELECT min((
+                    SELECT min(position) FROM forj.jobs WHERE queue = for_queue AND state = timed
+                )) FROM unnest('{delayed,retrying,running}'::text[]) AS timed
+            ))
+        END INTO next_due_at;
     END IF;
+
+    INSERT INTO forj.deltas SELECT for_queue, state, change
+    FROM (SELECT coalesce(cardinality(ids), 0), cardinality(settled)) AS moved (started, ended),
+        LATERAL (
+            VALUES ('waiting', -started), ('running', started - ended), ('succeeded', ended)
+        ) AS changes (state, change)
+    WHERE change <> 0;
 END $$;

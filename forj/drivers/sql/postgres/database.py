@@ -1,0 +1,113 @@
+"""Runs the shared SQL on Postgres, and carries wake-ups."""
+
+import itertools
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from typing import Any
+
+from forj.drivers.protocol import FORMAT_VERSION
+from forj.drivers.sql.database import Access, Transaction
+from forj.drivers.sql.postgres.pool import BEGIN, COMMIT, Pool
+from forj.drivers.sql.postgres.schema import in_schema, quote
+from forj.drivers.sql.postgres.session import Session, Statement
+
+_BEGIN_READ = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())
+
+# Of commits that overlap only the first notifies, so a listener looks again after these pauses.
+_ECHOES = (0.025, 0.25)
+_STOP_CHECK = 0.1
+_PING_INTERVAL = 10.0
+_POOLED_POLL_INTERVAL = 0.5
+
+
+@lru_cache(maxsize=1_024)
+def _translate(sql: str, schema: str) -> str:
+    numbers = itertools.count(1)
+    numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
+    return in_schema(re.sub(r"\bforj_", "forj.", numbered), schema)
+
+
+class _Transaction:
+    def __init__(self, session: Session, schema: str, access: Access, queue: str) -> None:
+        self._session = session
+        self._schema = schema
+        self._unsent: list[Statement] = [_BEGIN_READ if access == "read" else BEGIN]
+        # A dispatch may have to wait for a twin, so it takes the queue's lock only after that.
+        turn = "none" if access in ("read", "dispatch") else "alone"
+        self.now: int = self.query("SELECT forj.enter(?, ?, ?)", (queue, FORMAT_VERSION, turn))[0][0]
+
+    def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        self.execute(sql, parameters)
+        statements, self._unsent = self._unsent, []
+        return self._session.run(statements)[-1]
+
+    def execute(self, sql: str, parameters: Sequence[object]) -> None:
+        self._unsent.append((_translate(sql, self._schema), parameters))
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._unsent += zip(itertools.repeat(_translate(sql, self._schema)), rows)
+
+    def among(self, values: Sequence[object]) -> tuple[str, Sequence[object]]:
+        return "= ANY(?)", [list(values)]
+
+
+class PostgresDatabase:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
+
+    @contextmanager
+    def transaction(self, access: Access, queue: str = "") -> Iterator[Transaction]:
+        with self._pool.session() as session:
+            transaction = _Transaction(session, self._pool.schema, access, queue)
+            yield transaction
+            transaction.query(*COMMIT)
+
+    def call(self, *statements: Statement) -> list[Any]:
+        """A whole transaction in one round trip. Returns the first row of its last statement."""
+        schema = self._pool.schema
+        translated = [(_translate(sql, schema), parameters) for sql, parameters in statements]
+        with self._pool.session() as session:
+            return list(session.run([BEGIN, *translated, COMMIT])[-2][0])
+
+    def notify(self, transaction: Transaction, queue: str) -> None:
+        transaction.execute("SELECT forj.wake(?)", (queue,))
+
+    def listen(
+        self, queues: Sequence[str], wake: Callable[[str], None], stop: threading.Event
+    ) -> None:
+        with self._pool.translating(), closing(self._pool.connect()) as session:
+            if not session.is_pooled:
+                self._relay(session, queues, wake, stop)
+        while not stop.wait(_POOLED_POLL_INTERVAL):
+            for queue in queues:
+                wake(queue)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _relay(
+        self,
+        session: Session,
+        queues: Sequence[str],
+        wake: Callable[[str], None],
+        stop: threading.Event,
+    ) -> None:
+        listen = (f"LISTEN {quote(in_schema('forj.wake', self._pool.schema))}", ())
+        due = {queue: [0.0] for queue in queues}  # at once, for what came while nobody listened
+        ping_at = 0.0
+        while not stop.is_set():
+            if (now := time.monotonic()) >= ping_at:
+                session.run([listen])  # saying it again shows that the server is still there
+                ping_at = now + _PING_INTERVAL
+            for queue, times in due.items():
+                if times and times[0] <= now:
+                    due[queue] = [at for at in times if at > now]
+                    wake(queue)
+            wait = min([_STOP_CHECK, *(times[0] - now for times in due.values() if times)])
+            for queue in due.keys() & session.notifications(wait):
+                heard_at = time.monotonic()
+                due[queue] = [heard_at + pause for pause in (0.0, *_ECHOES)]

@@ -1,0 +1,82 @@
+"""Where the shared SQL differs on Postgres.
+
+A queue's lock keeps other workers out, but not a dispatch. So whatever a dispatch writes (a job, a
+unique key, a count) is written here in a way that is safe beside one that has yet to commit.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from forj.core.errors import Outage, TwinPending
+from forj.drivers.protocol import Duplicate, NewJob
+from forj.drivers.sql.database import Transaction
+from forj.drivers.sql.operations import OpenQueue
+from forj.drivers.sql.postgres.errors import LOCK_TIMEOUT
+from forj.drivers.sql.postgres.pushes import decode_twins, encode_jobs
+from forj.drivers.sql.postgres.session import Statement
+from forj.drivers.sql.registers import Registers
+from forj.drivers.sql.tables import QueueTables
+
+_SET_LOCK_TIMEOUT = "SELECT set_config('lock_timeout', ?, true)"
+# The waiting is done by the one dispatch that must, while it holds no lock, connection or thread.
+_IMPATIENT: Statement = (_SET_LOCK_TIMEOUT, ["5ms"])
+_PATIENT: Statement = (_SET_LOCK_TIMEOUT, ["3s"])
+
+
+def push_statements(queue: str, jobs: Sequence[NewJob], now: int | None = None) -> list[Statement]:
+    push = "SELECT forj.push(?, ?, ?, coalesce(?, forj.clock(NULL)))"
+    return [_IMPATIENT] * may_have_twins(jobs) + [(push, (queue, *encode_jobs(jobs), now))]
+
+
+def may_have_twins(jobs: Sequence[NewJob]) -> bool:
+    """Whether an application's open transaction could hold one of their ids or unique keys."""
+    return any(job.header.nonce or "u/" in job.controls for job in jobs)
+
+
+@contextmanager
+def minding_twins() -> Iterator[None]:
+    try:
+        yield
+    except Outage as error:
+        if getattr(error.__cause__, "sqlstate", None) != LOCK_TIMEOUT:
+            raise
+        raise TwinPending(
+            "an open transaction has dispatched a job with the same id or unique key; "
+            "end that transaction, or dispatch with its connection"
+        ) from error
+
+
+class _Tables(QueueTables):
+    add_to_count = "INSERT INTO forj.deltas VALUES (?, ?, ?)"
+
+
+class _Registers(Registers):
+    expired_notes = f"{Registers.expired_notes} FOR UPDATE SKIP LOCKED"
+
+    def take_note(self, name: str, text: str, lifetime: int) -> str:
+        self._transaction.execute(*_IMPATIENT)
+        sql = "SELECT forj.take_key(?, ?, ?, ?, ?)"
+        ((holder,),) = self._read(sql, name, text, lifetime, self._now)
+        self._transaction.execute(*_PATIENT)
+        self._notes[name] = holder or text
+        return str(holder or text)
+
+
+class PostgresQueue(OpenQueue):
+    tables_class = _Tables
+    registers_class = _Registers
+
+    def __init__(self, transaction: Transaction, queue: str) -> None:
+        super().__init__(transaction, queue)
+        self._transaction = transaction
+        self._queue = queue
+
+    def insert(self, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
+        if not jobs:
+            return {}
+        *settings, push = push_statements(self._queue, jobs, self.now)
+        for setting in settings:
+            self._transaction.execute(*setting)
+        ((answer,),) = self._transaction.query(*push)
+        self._transaction.execute("SELECT forj.enter(?, NULL, 'alone')", (self._queue,))
+        return decode_twins(answer)

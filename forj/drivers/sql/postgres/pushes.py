@@ -1,0 +1,29 @@
+"""What the function `push` takes and returns, in forj's own transactions and in a caller's."""
+
+import json
+from collections.abc import Sequence
+
+from forj.core.controls import parse_controls
+from forj.core.records import decode_header
+from forj.drivers.protocol import Duplicate, NewJob
+
+
+def encode_jobs(jobs: Sequence[NewJob]) -> tuple[str, bytes]:
+    rows, parts, start = [], [], 1
+    for index, (job_id, header, payload, priority, delay, at, controls) in enumerate(jobs):
+        encoded = header.encoded
+        row = [index, job_id, header.name, header.tenant, priority, delay, at, controls]
+        row += [start, len(encoded), len(payload)]
+        if controls and (unique := parse_controls(controls).unique):
+            row += unique
+        rows.append(row)
+        parts += [encoded, payload]
+        start += len(encoded) + len(payload)
+    return json.dumps(rows, ensure_ascii=False, separators=(",", ":")), b"".join(parts)
+
+
+def decode_twins(answer: str) -> dict[int, Duplicate]:
+    return {
+        index: Duplicate(job_id, header and decode_header(header.encode()))
+        for index, job_id, header in json.loads(answer)
+    }
