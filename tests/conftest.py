@@ -3,6 +3,7 @@ import os
 import pytest
 
 from tests.support.lab import Lab
+from tests.support.postgres import PostgresServer
 from tests.support.projects import REPOSITORY, SHOP, Project, importable_copy
 from tests.support.servers import RedisCluster, RedisServer
 
@@ -16,7 +17,7 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 def _clean_environment(monkeypatch):
     """A developer's own settings must never reach a test, or point it at a real queue."""
     for name in list(os.environ):
-        if "QUEUE_" in name or name.startswith(("FORJ_", "APP_SHUTDOWN", "VIRTUAL_ENV")):
+        if "QUEUE_" in name or name.startswith(("FORJ_", "PG", "APP_SHUTDOWN", "VIRTUAL_ENV")):
             monkeypatch.delenv(name)
 
 
@@ -58,13 +59,26 @@ def redis_cluster(_redis_cluster):
     return _redis_cluster
 
 
+@pytest.fixture(scope="session")
+def _postgres_server():
+    with PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_server(_postgres_server):
+    """A Postgres with no schema of forj's. A test that stops or reconfigures one starts its own."""
+    _postgres_server.empty()
+    return _postgres_server
+
+
 @pytest.fixture
 def store_url(request, tmp_path):
     """SQLite, unless the test asks for others with `on_stores`."""
     store = getattr(request, "param", "sqlite")
-    servers = {"redis": "redis_server", "valkey": "valkey_server", "cluster": "redis_cluster"}
-    if store in servers:
-        return request.getfixturevalue(servers[store]).url
+    if store not in ("memory", "sqlite"):
+        server = "redis_cluster" if store == "cluster" else f"{store}_server"
+        return request.getfixturevalue(server).url
     return f"memory://{tmp_path}" if store == "memory" else f"sqlite:///{tmp_path}/jobs.db"
 
 

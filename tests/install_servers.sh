@@ -29,6 +29,8 @@ need() {
 }
 
 need redis-server redis-server redis
+ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql postgresql
+[ -x /usr/sbin/pgbouncer ] || need pgbouncer pgbouncer pgbouncer
 need openssl openssl openssl
 need ps procps procps
 [ "$(uname)" != Linux ] || need systemd-analyze systemd systemd

@@ -29,6 +29,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "queue:pause": queues.pause,
     "queue:resume": queues.resume,
     "queue:verify": queues.verify,
+    "queue:schema": queues.schema,
     "job:dispatch": dispatch.dispatch,
     "job:show": jobs.show_job,
     "job:cancel": jobs.cancel,

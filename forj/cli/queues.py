@@ -1,6 +1,6 @@
 """The commands about whole queues."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -130,6 +130,25 @@ def schedules(context: typer.Context, as_json: JsonFlag = False) -> None:
         show_table(("name", "queue", "schedule", "last (UTC)", "status", "next (UTC)"), rows)
     else:
         show("No job has a schedule.")
+
+
+def schema(
+    context: typer.Context,
+    queues: Queues = None,
+    grant: Annotated[
+        str | None, typer.Option(metavar="ROLE", help="Also let this role dispatch and work.")
+    ] = None,
+) -> None:
+    """Print the SQL that creates or migrates the tables in Postgres. It connects to nothing.
+
+    \b
+    Examples:
+      bin/app queue:schema > migrations/forj.sql
+      bin/app queue:schema --grant shop | psql "$ADMIN_URL"
+    """
+    settings = Invocation.of(context).manager.settings
+    urls = [settings.queue(name).url for name in queues or settings.queues]
+    print(ops.schema_sql(urls, grant), end="")
 
 
 def verify(context: typer.Context, queues: Queues = None, as_json: JsonFlag = False) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from enum import StrEnum
 from functools import wraps
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn, ParamSpec
 
 import typer
@@ -16,6 +15,7 @@ from forj.cli.output import columns, tell
 from forj.core.bounds import MAX_WORKERS
 from forj.core.durations import to_seconds
 from forj.core.errors import ConfigError, ForjError, InvalidOption
+from forj.core.extras import require_extra
 from forj.queues.manager import QueueManager, given_warnings
 from forj.queues.reach import reach_notices
 from forj.queues.settings import Settings, load_settings
@@ -198,8 +198,7 @@ def _metrics_address(host: str | None, port: int | None) -> tuple[str, int] | No
         if host is not None:
             raise ConfigError("--metrics-host needs --metrics-port")
         return None
-    if find_spec("prometheus_client") is None:
-        raise ConfigError('--metrics-port needs an extra: pip install "forj-jobs[metrics]"')
+    require_extra("metrics", "prometheus_client", "--metrics-port")
     return (host or "").strip("[]") or _LOOPBACK, port
 
 

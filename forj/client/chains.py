@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, Unpack
 
+from forj.client.connections import AsyncConnection, Connection
 from forj.client.dispatch import Dispatch, new_id, new_job
 from forj.client.handles import BaseHandle, Handle, SyncHandle
 from forj.client.jobs import BaseJob
@@ -68,10 +69,10 @@ class Chain(_BaseChain[R_co]):
         """Run a job on the result so far. Its tenant is the first step's, by default."""
         return Chain(self._first, self._extended(job, options))
 
-    async def dispatch(self) -> Handle[R_co]:
+    async def dispatch(self, *, connection: AsyncConnection | None = None) -> Handle[R_co]:
         """The handle follows the chain: it fails with any step, and gives the last one's result."""
         dispatch, chain_id, kinds = self._begin()
-        await dispatch.send_async()
+        await dispatch.send_async(connection)
         return _ChainHandle(chain_id, kinds)
 
 
@@ -82,10 +83,10 @@ class SyncChain(_BaseChain[R_co]):
         """Run a job on the result so far. Its tenant is the first step's, by default."""
         return SyncChain(self._first, self._extended(job, options))
 
-    def dispatch(self) -> SyncHandle[R_co]:
+    def dispatch(self, *, connection: Connection | None = None) -> SyncHandle[R_co]:
         """The handle follows the chain: it fails with any step, and gives the last one's result."""
         dispatch, chain_id, kinds = self._begin()
-        dispatch.send()
+        dispatch.send(connection)
         return _SyncChainHandle(chain_id, kinds)
 
 

@@ -1,21 +1,28 @@
 """From payloads to new jobs, and from the store's answers to what a caller is told."""
 
+import asyncio
 import os
+import random
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
+from forj.client.connections import AsyncConnection, Connection
 from forj.client.kinds import JobKind
 from forj.client.options import Terms
 from forj.client.tracing import is_tracing
+from forj.client.transactions import Push, PushAsync, join, join_async
 from forj.core.controls import format_controls
-from forj.core.errors import IdConflict, QueueUnavailable
+from forj.core.errors import IdConflict, QueueUnavailable, TwinPending
 from forj.drivers.protocol import STEP, Duplicate, NewJob
+from forj.queues.manager import substitutes
 from forj.queues.store import STEP_BYTES, patiently
 
 Stored = tuple[str, bool]  # a job's id, and whether it was there before
+
+TWIN_PATIENCE = 30.0  # for the end of a transaction that holds the same id or unique key
 
 
 def new_id() -> str:
@@ -56,35 +63,61 @@ class Dispatch:
         self._jobs = jobs
         self._stored: list[Stored] = []
 
-    def send(self) -> list[Stored]:
+    def send(self, connection: Connection | None = None) -> list[Stored]:
         if not is_tracing() or not self._jobs:
-            return self.push()
+            return self.push(connection)
         with self._span():
-            return self.push()
+            return self.push(connection)
 
-    async def send_async(self) -> list[Stored]:
+    async def send_async(self, connection: AsyncConnection | None = None) -> list[Stored]:
         if not is_tracing() or not self._jobs:
-            return await self._push_async()
+            return await self._push_async(connection)
         with self._span():
-            return await self._push_async()
+            return await self._push_async(connection)
 
-    def push(self) -> list[Stored]:
+    def push(self, connection: Connection | None = None) -> list[Stored]:
         """Send the jobs as they are, with whatever trace context they carry."""
-        push = partial(self.queue.store.driver.push, self.queue.physical_name)
+        push: Push = self._push_step
+        if connection is not None and self._can_join():
+            push = join(self.queue, connection)
         for step in self._steps():
             try:
-                self._confirm(step, patiently(partial(push, step)))
+                self._confirm(step, push(step))
             except QueueUnavailable as error:
                 raise self._interrupted(step, error) from error
         return self._stored
 
-    async def _push_async(self) -> list[Stored]:
+    async def _push_async(self, connection: AsyncConnection | None) -> list[Stored]:
+        push: PushAsync = self._push_step_async
+        if connection is not None and self._can_join():
+            push = await join_async(self.queue, connection)
         for step in self._steps():
             try:
-                self._confirm(step, await self.queue.store.push(self.queue.physical_name, step))
+                self._confirm(step, await push(step))
             except QueueUnavailable as error:
                 raise self._interrupted(step, error) from error
         return self._stored
+
+    def _can_join(self) -> bool:
+        """A test's harness takes every job, whatever database the test has."""
+        return self._kind.manager().settings.app.wiring not in substitutes
+
+    def _push_step(self, step: list[NewJob]) -> dict[int, Duplicate]:
+        push = partial(self.queue.store.driver.push, self.queue.physical_name, step)
+        began = time.monotonic()
+        while True:
+            try:
+                return patiently(push)
+            except TwinPending as error:
+                time.sleep(_twin_pause(began, error))
+
+    async def _push_step_async(self, step: list[NewJob]) -> dict[int, Duplicate]:
+        began = time.monotonic()
+        while True:
+            try:
+                return await self.queue.store.push(self.queue.physical_name, step)
+            except TwinPending as error:
+                await asyncio.sleep(_twin_pause(began, error))
 
     @contextmanager
     def _span(self) -> Iterator[None]:
@@ -125,3 +158,10 @@ class Dispatch:
         error.confirmed = [job_id for job_id, _ in self._stored]
         error.uncertain = [job.id for job in step]
         return error
+
+
+def _twin_pause(began: float, error: TwinPending) -> float:
+    waited = time.monotonic() - began
+    if waited >= TWIN_PATIENCE:
+        raise error
+    return min(waited, 0.25) * random.uniform(0.5, 1)

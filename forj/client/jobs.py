@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Generic, TypeVar, Unpack
 
+from forj.client.connections import AsyncConnection, Connection
 from forj.client.dispatch import Dispatch, new_job
 from forj.client.handles import Handle, SyncHandle
 from forj.client.kinds import JobKind
@@ -51,18 +52,31 @@ class BaseJob(Generic[P_contra, R_co]):
 
 
 class Job(BaseJob[P_contra, R_co]):
-    async def dispatch(self, payload: P_contra, **options: Unpack[DispatchOptions]) -> Handle[R_co]:
-        """Store a job. Once this returns, the job will run."""
+    async def dispatch(
+        self,
+        payload: P_contra,
+        *,
+        connection: AsyncConnection | None = None,
+        **options: Unpack[DispatchOptions],
+    ) -> Handle[R_co]:
+        """Store a job. It will run once this returns, or once `connection` commits."""
         dispatch = self._one(payload, options)
-        (stored,) = await dispatch.send_async()
+        (stored,) = await dispatch.send_async(connection)
         return Handle(self._kind, dispatch.queue, *stored)
 
     async def dispatch_many(
-        self, payloads: Iterable[P_contra], **options: Unpack[BulkOptions]
+        self,
+        payloads: Iterable[P_contra],
+        *,
+        connection: AsyncConnection | None = None,
+        **options: Unpack[BulkOptions],
     ) -> list[Handle[R_co]]:
         """Store a job for each payload. If the store fails midway, the error says which are in."""
         dispatch = self._many(payloads, options)
-        return [Handle(self._kind, dispatch.queue, *job) for job in await dispatch.send_async()]
+        return [
+            Handle(self._kind, dispatch.queue, *job)
+            for job in await dispatch.send_async(connection)
+        ]
 
     def handle(self, job_id: str) -> Handle[R_co]:
         """The handle of a job that was dispatched earlier, perhaps by another process."""
@@ -70,18 +84,28 @@ class Job(BaseJob[P_contra, R_co]):
 
 
 class SyncJob(BaseJob[P_contra, R_co]):
-    def dispatch(self, payload: P_contra, **options: Unpack[DispatchOptions]) -> SyncHandle[R_co]:
-        """Store a job. Once this returns, the job will run."""
+    def dispatch(
+        self,
+        payload: P_contra,
+        *,
+        connection: Connection | None = None,
+        **options: Unpack[DispatchOptions],
+    ) -> SyncHandle[R_co]:
+        """Store a job. It will run once this returns, or once `connection` commits."""
         dispatch = self._one(payload, options)
-        (stored,) = dispatch.send()
+        (stored,) = dispatch.send(connection)
         return SyncHandle(self._kind, dispatch.queue, *stored)
 
     def dispatch_many(
-        self, payloads: Iterable[P_contra], **options: Unpack[BulkOptions]
+        self,
+        payloads: Iterable[P_contra],
+        *,
+        connection: Connection | None = None,
+        **options: Unpack[BulkOptions],
     ) -> list[SyncHandle[R_co]]:
         """Store a job for each payload. If the store fails midway, the error says which are in."""
         dispatch = self._many(payloads, options)
-        return [SyncHandle(self._kind, dispatch.queue, *job) for job in dispatch.send()]
+        return [SyncHandle(self._kind, dispatch.queue, *job) for job in dispatch.send(connection)]
 
     def handle(self, job_id: str) -> SyncHandle[R_co]:
         """The handle of a job that was dispatched earlier, perhaps by another process."""
@@ -95,9 +119,13 @@ class BareJob(Job[None, R_co]):
         return super().step(payload, **options)
 
     async def dispatch(
-        self, payload: None = None, **options: Unpack[DispatchOptions]
+        self,
+        payload: None = None,
+        *,
+        connection: AsyncConnection | None = None,
+        **options: Unpack[DispatchOptions],
     ) -> Handle[R_co]:
-        return await super().dispatch(payload, **options)
+        return await super().dispatch(payload, connection=connection, **options)
 
 
 class SyncBareJob(SyncJob[None, R_co]):
@@ -107,6 +135,10 @@ class SyncBareJob(SyncJob[None, R_co]):
         return super().step(payload, **options)
 
     def dispatch(
-        self, payload: None = None, **options: Unpack[DispatchOptions]
+        self,
+        payload: None = None,
+        *,
+        connection: Connection | None = None,
+        **options: Unpack[DispatchOptions],
     ) -> SyncHandle[R_co]:
-        return super().dispatch(payload, **options)
+        return super().dispatch(payload, connection=connection, **options)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from forj.core.bounds import MAX_KEY_LENGTH
+from forj.core.bounds import MAX_KEY_LENGTH, MAX_LIMIT_BYTES
 from forj.core.controls import Term, limit_term, unique_term
 from forj.core.errors import InvalidPayload
 from forj.core.limits import FieldPath, field_path, parse_template
@@ -21,7 +21,15 @@ def unique_terms(spec: JobSpec, payload: object, tenant: str | None) -> list[Ter
 
 
 def limit_terms(spec: JobSpec, payload: object, tenant: str | None) -> list[Term]:
-    return [limit_term(limit, tenant, _key(spec, payload, limit.key)) for limit in spec.limits]
+    terms = [limit_term(limit, tenant, _key(spec, payload, limit.key)) for limit in spec.limits]
+    for limit, term in zip(spec.limits, terms, strict=True):
+        if len(term.key) > MAX_LIMIT_BYTES:
+            raise InvalidPayload(
+                f'the limit key "{limit.key}" of "{spec.name}" and its tenant come to '
+                f"{len(term.key):,} bytes once percent-encoded, over the limit of "
+                f"{MAX_LIMIT_BYTES:,}; build it from shorter fields"
+            )
+    return terms
 
 
 def _key(spec: JobSpec, payload: object, template: str) -> str:

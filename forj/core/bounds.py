@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from forj.core.errors import InvalidOption
 
 MAX_KEY_LENGTH = 255  # characters in an id, a tenant, a name or a metadata key
+MAX_LIMIT_BYTES = 1_600  # of a limit's encoded key and tenant, so that Postgres can index them
 MAX_NESTING = 200  # of a payload or result; it is pydantic's JSON parser that holds this one
 MAX_METADATA_BYTES = 8_192
 MAX_ERROR_LENGTH = 2_000

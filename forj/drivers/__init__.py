@@ -1,5 +1,6 @@
 """Storage. A driver does what must be atomic, and nothing else; see `protocol`."""
 
+from forj.core.extras import require_extra
 from forj.drivers.protocol import Driver
 from forj.drivers.urls import StoreUrl
 
@@ -10,6 +11,12 @@ def open_driver(url: StoreUrl) -> Driver:
         from forj.drivers.redis.driver import RedisDriver
 
         return RedisDriver(url)
+
+    if url.driver == "postgres":
+        require_extra("postgres", "psycopg", f"a queue at {url}")
+        from forj.drivers.sql.postgres.driver import PostgresDriver
+
+        return PostgresDriver(url)
 
     from forj.drivers.sql.driver import SqlDriver
     from forj.drivers.sql.sqlite import MemoryDatabase, SqliteDatabase

@@ -8,7 +8,7 @@ amount of work, is safe to repeat after a lost reply, and takes the time from th
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from forj.core.errors import ConfigError
 from forj.core.records import Header, JobRecord, Outcome, State, Status, status_of
@@ -247,6 +247,22 @@ class Driver(Protocol):
 
     def close(self) -> None:
         """Let go of idle connections. The driver reconnects if it is used again."""
+
+
+@runtime_checkable
+class Joinable(Protocol):
+    """A driver whose push the application can run on its own connection, in its transaction."""
+
+    identity_sql: str  # asks a connection which database it is to
+    known_identity: str | None  # the store's answer to that, when it was last asked
+
+    def identify(self) -> str:
+        """Ask the store anew, and see to it that its tables exist."""
+
+    def push_sql(self, queue: str, jobs: Sequence[NewJob]) -> tuple[str, dict[str, object]]:
+        """A statement with `%(name)s` parameters, whose one value is for `read_twins`."""
+
+    def read_twins(self, answer: str) -> dict[int, Duplicate]: ...
 
 
 def count_by_status(by_state: Iterable[tuple[str, int]], due: int) -> dict[Status, int]:

@@ -132,7 +132,8 @@ def _sqlite_path(rest: str, what: str) -> str:
 def parse_postgres_url(text: str, what: str) -> PostgresUrl:
     rest = text.partition("://")[2]
     place = r"(\[[^]/?@]+\]|[^/?@:,\[]*)(:[0-9]{1,5})?"
-    parts = re.fullmatch(rf"(?P<base>([^/?@]*@)?{place}(,{place})*(/[^?@]*)?)(\?(?P<query>.*))?", rest)
+    base = rf"([^/?@]*@)?{place}(,{place})*(/[^?@]*)?"
+    parts = re.fullmatch(rf"(?P<base>{base})(\?(?P<query>.*))?", rest)
     if not parts or re.search(r"%(?![0-9A-Fa-f]{2})|%00|\s", rest):
         raise InvalidOption(
             f"{what} must look like postgresql://[user:password@]host[:port]/database, with "

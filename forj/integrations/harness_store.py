@@ -38,7 +38,7 @@ class StillDatabase(MemoryDatabase):
         self.opened_at = self.now = _wall_clock()
 
     @contextmanager
-    def transaction(self, access: Access) -> Iterator[Transaction]:
+    def transaction(self, access: Access, queue: str = "") -> Iterator[Transaction]:
         transaction: Any
         with super().transaction(access) as transaction:
             transaction.now = self.now

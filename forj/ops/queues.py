@@ -1,13 +1,16 @@
 """Whole queues: their counts and schedules; pausing and purging them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from forj.core.errors import ConfigError
 from forj.core.manifest import JobSpec
 from forj.core.records import State, Status, timestamp
 from forj.core.schedules import TickMark
 from forj.drivers.protocol import PAUSED, STEP, Stats, Swap
+from forj.drivers.sql.postgres.schema import grants, migration
+from forj.drivers.urls import StoreUrl, parse_postgres_url
 from forj.ops.workers import live_workers
 from forj.queues.manager import Queue, QueueManager
 from forj.queues.marks import find_mark
@@ -80,3 +83,14 @@ def _schedule_of(manager: QueueManager, job: JobSpec) -> dict[str, Any]:
         "last_status": last and last.status.value,
         "next_run": next_tick and timestamp(next_tick),
     }
+
+
+def schema_sql(urls: Iterable[StoreUrl], role: str | None) -> str:
+    in_postgres = [url.text for url in urls if url.driver == "postgres"]
+    schemas = dict.fromkeys(parse_postgres_url(url, "the URL").schema for url in in_postgres)
+    if not schemas:
+        raise ConfigError(
+            "only a queue in Postgres has a schema to print, and none of these is; "
+            "set QUEUE_URL to a postgresql:// URL"
+        )
+    return "\n".join(migration(name) + (grants(name, role) if role else "") for name in schemas)

@@ -9,11 +9,12 @@ _LIMITS = {
     "memory": (
         "in-process (memory://): no other process sees these jobs, and they end with this one. "
         "So an empty answer about it means nothing. "
-        "To share a queue, set {variable} to a redis:// URL, or to a sqlite:// one on one host."
+        "To share a queue, set {variable} to a redis:// or postgresql:// URL, or to a "
+        "sqlite:// one on one host."
     ),
     "sqlite": (
         "local to this host (SQLite): only processes on this machine see these jobs. "
-        "To share a queue between hosts, set {variable} to a redis:// URL."
+        "To share a queue between hosts, set {variable} to a redis:// or postgresql:// URL."
     ),
 }
 

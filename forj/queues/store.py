@@ -13,7 +13,7 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from forj.core.errors import Outage
+from forj.core.errors import Outage, TwinPending
 from forj.drivers import open_driver
 from forj.drivers.protocol import STEP, Driver, Duplicate, NewJob
 from forj.drivers.urls import StoreUrl
@@ -114,6 +114,9 @@ class Store:
                 _resolve(failed, [copy.copy(error) for _ in failed])
                 return
             except BaseException as error:  # or every later caller would wait for ever
+                if isinstance(error, TwinPending) and len(step) > 1:
+                    steps += [[push] for push in step]  # so that only the twin is held up
+                    continue
                 _resolve(step, [error, *(copy.copy(error) for _ in step[1:])])
 
     def _answer(self, step: list[Any]) -> list[object]:

@@ -5,6 +5,7 @@ import os
 import time
 from contextlib import ExitStack, contextmanager
 
+from tests.support.postgres import PostgresServer
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
 
@@ -45,13 +46,12 @@ class Sqlite:
             os.close(lock)
 
 
-class Redis:
-    def __init__(self, folder):
+class Server:
+    def __init__(self, server):
         self._stack = ExitStack()
-        durable = ("--appendonly", "yes", "--appendfsync", "always")
-        self._server = self._stack.enter_context(RedisServer(folder / "redis", *durable))
-        self._proxy = self._stack.enter_context(Proxy(self._server.port))
-        self.url = f"redis://127.0.0.1:{self._proxy.port}/0"
+        self._server = self._stack.enter_context(server)
+        self._proxy = self._stack.enter_context(Proxy(server.port))
+        self.url = server.url.replace(f":{server.port}/", f":{self._proxy.port}/")
         self.faults = {"restart": self.restart, "cut": lambda _: self._proxy.cut()}
 
     def restart(self, seconds):
@@ -66,4 +66,10 @@ class Redis:
         self._stack.close()
 
 
-STORES = {"sqlite": Sqlite, "redis": Redis}
+DURABLE_REDIS = ("--appendonly", "yes", "--appendfsync", "always")
+
+STORES = {
+    "sqlite": Sqlite,
+    "redis": lambda folder: Server(RedisServer(folder / "redis", *DURABLE_REDIS)),
+    "postgres": lambda _: Server(PostgresServer()),
+}

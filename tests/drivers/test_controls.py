@@ -228,9 +228,13 @@ def what_is_stored(driver, store_url):
     if store_url.startswith("redis"):
         return {key.rpartition(":")[2] for key in driver._server.keys("forj:*")} - {"meta"}
     with driver._database.transaction("read") as transaction:
-        tables = transaction.query("SELECT name FROM sqlite_master WHERE type = 'table'")
+        tables = transaction.query(
+            "SELECT 'forj' || '_' || tablename FROM pg_tables WHERE schemaname = 'forj'"
+            if store_url.startswith("postgres")
+            else "SELECT name FROM sqlite_master WHERE type = 'table'"
+        )
         used = {name for (name,) in tables if transaction.query(f"SELECT 1 FROM {name}")}
-    return used - {"forj_format", "forj_counts", "forj_wakeups"}
+    return used - {"forj_format", "forj_counts", "forj_wakeups", "forj_totals"}
 
 
 def test_idle_keys_and_finished_jobs_leave_nothing_behind(queue, store_url):

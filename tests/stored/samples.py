@@ -5,7 +5,9 @@ files never change.
 """
 
 import json
+import re
 import sqlite3
+import subprocess
 import tempfile
 from contextlib import closing
 from pathlib import Path
@@ -16,6 +18,7 @@ from forj.drivers import open_driver
 from forj.drivers.protocol import FORMAT_VERSION, Lease
 from forj.drivers.urls import parse_url
 from tests.drivers.queue import HOUR, QueueUnderTest
+from tests.support.postgres import PostgresServer, postgres_program
 from tests.support.servers import RedisServer
 
 FOLDER = Path(__file__).parent
@@ -93,6 +96,13 @@ def load_sqlite(path, sample):
         database.executescript(sample.read_text())
 
 
+def dump_postgres(server):
+    """Without pg_dump's comments and psql commands, which differ from run to run."""
+    options = ["--schema=forj", "--inserts", "--no-owner", server.url]
+    dump = subprocess.check_output([postgres_program("pg_dump"), *options], text=True)
+    return re.sub(r"(?m)^(--.*|\\.*|SET (?!check_function_bodies).*)?\n", "", dump)
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder, RedisServer(Path(folder)) as server:
         fill(server.url)
@@ -102,6 +112,9 @@ def main():
         with closing(sqlite3.connect(f"{folder}/jobs.db")) as database:
             text = "\n".join(database.iterdump())
         (FOLDER / f"format-{FORMAT_VERSION}.sqlite.sql").write_text(text + "\n")
+    with PostgresServer() as server:
+        fill(server.url)
+        (FOLDER / f"format-{FORMAT_VERSION}.postgres.sql").write_text(dump_postgres(server))
 
 
 if __name__ == "__main__":

@@ -8,19 +8,28 @@ import pytest
 import forj
 from forj import Status
 from forj.drivers.protocol import FORMAT_VERSION, NewJob
-from tests.stored.samples import FOLDER, FULL_HEADER, dump_redis, load_redis, load_sqlite
-from tests.support.stores import on_stores
+from tests.stored.samples import (
+    FOLDER,
+    FULL_HEADER,
+    dump_postgres,
+    dump_redis,
+    load_redis,
+    load_sqlite,
+)
+from tests.support.stores import on_durable_stores
 
-pytestmark = on_stores("sqlite", "redis")
+pytestmark = on_durable_stores
 
 RUNNABLE = ["waiting", "suspect", "retrying", "snoozed", "running", "parked"]
 
 
 @pytest.fixture
-def load(lab, store_url, redis_server):
+def load(lab, store_url, redis_server, postgres_server):
     def load(version):
         if store_url.startswith("redis"):
             load_redis(redis_server.client, FOLDER / f"format-{version}.redis.json")
+        elif store_url.startswith("postgres"):
+            postgres_server.run((FOLDER / f"format-{version}.postgres.sql").read_text())
         else:
             load_sqlite(lab.scratch / "jobs.db", FOLDER / f"format-{version}.sqlite.sql")
 
@@ -53,16 +62,22 @@ def test_every_format_opens_whole_and_drains(lab, load, version):
     assert "password hunter2" in lab.journal()
 
 
-def test_a_newer_format_is_refused_by_name_and_untouched(lab, load, step, redis_server):
+def test_a_newer_format_is_refused_by_name_and_untouched(
+    lab, load, step, store_url, redis_server, postgres_server
+):
     load(FORMAT_VERSION)
     path, newer = lab.scratch / "jobs.db", FORMAT_VERSION + 1
     if path.exists():
         with closing(sqlite3.connect(path)) as database, database:
             database.execute("UPDATE forj_format SET version = ?", [newer])
+    elif store_url.startswith("postgres"):
+        postgres_server.run("UPDATE forj.format SET version = %s", [newer])
     else:
         redis_server.client.hset("forj:{lab.default}:meta", "format", newer)
 
     def contents():
+        if store_url.startswith("postgres"):
+            return dump_postgres(postgres_server)
         return path.read_bytes() if path.exists() else dump_redis(redis_server.client)
 
     before, message = contents(), f"was written by a newer forj (format {newer};"

@@ -9,6 +9,6 @@ def on_stores(*names):
     return pytest.mark.parametrize("store_url", stores, indirect=True)
 
 
-on_durable_stores = on_stores("sqlite", "redis")
-on_every_store = on_stores("memory", "sqlite", "redis")
-on_every_engine = on_stores("memory", "sqlite", "redis", "cluster", "valkey")
+on_durable_stores = on_stores("sqlite", "redis", "postgres")
+on_every_store = on_stores("memory", "sqlite", "redis", "postgres")
+on_every_engine = on_stores("memory", "sqlite", "redis", "cluster", "valkey", "postgres")

@@ -32,13 +32,15 @@ def _translate(sql: str, schema: str) -> str:
 
 
 class _Transaction:
+    now: int
+
     def __init__(self, session: Session, schema: str, access: Access, queue: str) -> None:
         self._session = session
         self._schema = schema
         self._unsent: list[Statement] = [_BEGIN_READ if access == "read" else BEGIN]
         # A dispatch may have to wait for a twin, so it takes the queue's lock only after that.
         turn = "none" if access in ("read", "dispatch") else "alone"
-        self.now: int = self.query("SELECT forj.enter(?, ?, ?)", (queue, FORMAT_VERSION, turn))[0][0]
+        ((self.now,),) = self.query("SELECT forj.enter(?, ?, ?)", (queue, FORMAT_VERSION, turn))
 
     def query(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
         self.execute(sql, parameters)

@@ -30,13 +30,19 @@ from forj.drivers.sql.postgres.dialect import (
     push_statements,
 )
 from forj.drivers.sql.postgres.pool import Pool
-from forj.drivers.sql.postgres.pushes import decode_twins
+from forj.drivers.sql.postgres.pushes import decode_twins, encode_jobs
+from forj.drivers.sql.postgres.schema import in_schema
 from forj.drivers.urls import StoreUrl
 
 _ENTER = f"forj.enter(?, {FORMAT_VERSION}, 'shared')"
 _EXCHANGE = f"SELECT * FROM forj.exchange(?, ?, ?, ?, {_ENTER}, ?, ?, ?, ?, ?, ?, ?)"
 _RENEW = f"SELECT forj.renew(?, ?, ?, ?, ?, {_ENTER})"
 _BEGIN_UNLOCKED = (f"SELECT forj.enter('', {FORMAT_VERSION}, 'none')", ())
+# Text first, since a library that saw a jsonb parameter might encode the JSON once more.
+_JOINED_PUSH = (
+    "SELECT forj.push(%(q)s, CAST(CAST(%(rows)s AS text) AS jsonb), %(data)s, "
+    f"forj.clock({FORMAT_VERSION}))"
+)
 _FOLD = "SELECT forj.fold_counts(?)"
 
 _PUSHES_PER_FOLD = 500  # so that counting stays quick while no worker trims
@@ -64,6 +70,11 @@ class _Bookmark:
 
 class PostgresDriver(SqlDriver):
     queue_class = PostgresQueue
+    # Together these tell one database from every other, and any role may read them.
+    identity_sql = (
+        "SELECT current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time())"
+    )
+    known_identity: str | None = None
 
     def __init__(self, url: StoreUrl) -> None:
         self.pool = Pool(url)
@@ -87,7 +98,9 @@ class PostgresDriver(SqlDriver):
         with minding_twins() if may_have_twins(jobs) else nullcontext():
             if any(job.controls and parse_controls(job.controls).limits for job in jobs):
                 return super().push(queue, jobs)
-            return decode_twins(*self._postgres.call(_BEGIN_UNLOCKED, *push_statements(queue, jobs)))
+            return decode_twins(
+                *self._postgres.call(_BEGIN_UNLOCKED, *push_statements(queue, jobs))
+            )
 
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
         bookmark = self._bookmarks.pop(queue, None)
@@ -139,6 +152,18 @@ class PostgresDriver(SqlDriver):
     def trim(self, queue: str, retention: Retention) -> int:
         self._postgres.call(_BEGIN_UNLOCKED, (_FOLD, [queue]))
         return super().trim(queue, retention)
+
+    def identify(self) -> str:
+        identity: str = self._postgres.call((self.identity_sql, ()))[0]
+        self.known_identity = identity
+        return identity
+
+    def push_sql(self, queue: str, jobs: Sequence[NewJob]) -> tuple[str, dict[str, object]]:
+        rows, data = encode_jobs(jobs)
+        return in_schema(_JOINED_PUSH, self.pool.schema), {"q": queue, "rows": rows, "data": data}
+
+    def read_twins(self, answer: str) -> dict[int, Duplicate]:
+        return decode_twins(answer)
 
     def _exchange(
         self, queue: str, settlements: Sequence[Settlement], claim: Claim, bookmark: _Bookmark

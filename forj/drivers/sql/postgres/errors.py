@@ -38,4 +38,6 @@ def translate(error: psycopg.Error, name: str) -> ForjError:
         return Outage(f"cannot reach {name}: {text}; check that it is running, and the URL")
     if code.startswith(_PASSING):
         return Outage(f"{name} cannot serve just now: {text}")
-    return QueueUnavailable("; ".join(filter(None, [f"cannot use {name}: {text}", _HINTS.get(code)])))
+    return QueueUnavailable(
+        "; ".join(filter(None, [f"cannot use {name}: {text}", _HINTS.get(code)]))
+    )

@@ -94,10 +94,10 @@ class Pool:
             raise ConfigError(f"the URL of {self.name} is wrong: {cause}") from None
 
     def _check_server(self, session: Session) -> None:
-        version, encoding, _ = session.server
-        if version // 10_000 < _OLDEST_SERVER:
+        version, encoding = session.server_version, session.server_encoding
+        if version < _OLDEST_SERVER:
             raise ConfigError(
-                f"{self.name} is version {version // 10_000}; forj needs {_OLDEST_SERVER} or later"
+                f"{self.name} is version {version}; forj needs {_OLDEST_SERVER} or later"
             )
         if encoding not in ("UTF8", "SQL_ASCII"):
             raise ConfigError(

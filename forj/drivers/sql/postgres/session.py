@@ -5,7 +5,7 @@ It stands on psycopg's libpq layer, because psycopg's own calls wait for an answ
 
 import select
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import psycopg
 from psycopg import pq
@@ -17,14 +17,6 @@ Statement = tuple[str, Sequence[object]]
 SILENCE = 5.0  # seconds without a byte, after which the server counts as gone
 
 _WHO = "SELECT pg_backend_pid(), current_setting('server_encoding')"
-# Together these tell one database from every other, and any role may read them.
-IDENTITY = "SELECT current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time())"
-
-
-class Server(NamedTuple):
-    version: int
-    encoding: str
-    identity: str
 
 
 class Session:
@@ -37,14 +29,14 @@ class Session:
         self.is_pooled = True
         try:
             self._pq.enter_pipeline_mode()
-            ((pid, encoding),), ((identity,),) = self.run([(_WHO, ()), (IDENTITY, ())])
+            pid, self.server_encoding = self.run([(_WHO, ())])[0][0]
         except BaseException:
             self.close()
             raise
         # A pooler makes up the process id that it gives a client. It may hand each transaction
         # to another process, which would know nothing of our prepared statements or LISTEN.
         self.is_pooled = pid != self._pq.backend_pid
-        self.server = Server(self._pq.server_version, encoding, identity)
+        self.server_version = self._pq.server_version // 10_000
 
     @property
     def is_in_transaction(self) -> bool:

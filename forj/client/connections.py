@@ -1,0 +1,106 @@
+"""The application's own database connections, each reduced to a function that asks for one value.
+
+SQL has `%(name)s` parameters. No library is imported here: whoever has its connection has done so.
+"""
+
+import re
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Protocol
+
+from forj.core.errors import ConfigError, InvalidOption
+
+Ask = Callable[[str, Mapping[str, object]], Any]
+AskAsync = Callable[[str, Mapping[str, object]], Awaitable[Any]]
+
+
+class Connection(Protocol):
+    """psycopg's `Connection`, SQLAlchemy's `Connection` or `Session`, or Django's `connection`."""
+
+    def rollback(self) -> None: ...
+
+
+class AsyncConnection(Protocol):
+    """psycopg's `AsyncConnection`, or SQLAlchemy's `AsyncConnection` or `AsyncSession`."""
+
+    async def rollback(self) -> None: ...
+
+
+def asker(connection: Any) -> Ask:
+    if _is(connection, "sqlalchemy.orm", "Session", "scoped_session"):
+        connection = connection.connection()
+    if _is(connection, "sqlalchemy.engine", "Connection"):
+        _require_postgres(connection.dialect.name)
+        return lambda sql, values: connection.scalar(_clause(sql), values)
+
+    def ask(sql: str, values: Mapping[str, object]) -> Any:
+        with _plain_cursor(connection, "Cursor") as cursor:
+            return cursor.execute(sql, values, prepare=False).fetchone()[0]
+
+    def ask_django(sql: str, values: Mapping[str, object]) -> Any:
+        with connection.cursor() as cursor:
+            cursor.execute(sql, values)
+            return cursor.fetchone()[0]
+
+    if _is(connection, "psycopg", "Connection"):
+        return ask
+    if _is_djangos(connection):
+        _require_postgres(connection.vendor)
+        return ask_django
+    raise _unsuitable(connection)
+
+
+async def async_asker(connection: Any) -> AskAsync:
+    if _is(connection, "sqlalchemy.ext.asyncio", "AsyncSession", "async_scoped_session"):
+        connection = await connection.connection()
+    if _is(connection, "sqlalchemy.ext.asyncio", "AsyncConnection"):
+        _require_postgres(connection.dialect.name)
+        return lambda sql, values: connection.scalar(_clause(sql), values)
+
+    async def ask(sql: str, values: Mapping[str, object]) -> Any:
+        async with _plain_cursor(connection, "AsyncCursor") as cursor:
+            await cursor.execute(sql, values, prepare=False)
+            return (await cursor.fetchone())[0]
+
+    if _is(connection, "psycopg", "AsyncConnection"):
+        return ask
+    raise _unsuitable(connection)
+
+
+def _is(value: object, module: str, *classes: str) -> bool:
+    loaded = sys.modules.get(module)
+    return bool(loaded) and isinstance(value, tuple(getattr(loaded, name) for name in classes))
+
+
+def _is_djangos(connection: object) -> bool:
+    return _is(connection, "django.utils.connection", "ConnectionProxy") or _is(
+        connection, "django.db.backends.base.base", "BaseDatabaseWrapper"
+    )
+
+
+def _plain_cursor(connection: Any, kind: str) -> Any:
+    """The connection's own cursors may take other placeholders, or give rows of another shape."""
+    psycopg = sys.modules["psycopg"]
+    return getattr(psycopg, kind)(connection, row_factory=psycopg.rows.tuple_row)
+
+
+def _clause(sql: str) -> Any:
+    return sys.modules["sqlalchemy"].text(re.sub(r"%\((\w+)\)s", r":\1", sql))
+
+
+def _require_postgres(database: str) -> None:
+    if database != "postgresql":
+        raise ConfigError(
+            f"nothing was dispatched: connection= joins a Postgres transaction, and this "
+            f"connection is to {database}; leave it out, and dispatch after the commit"
+        )
+
+
+def _unsuitable(connection: object) -> InvalidOption:
+    kind = type(connection)
+    return InvalidOption(
+        f"connection= cannot take a {kind.__module__.partition('.')[0]}.{kind.__name__} here. "
+        "SyncJobs takes a psycopg Connection, a SQLAlchemy Connection or Session, or Django's "
+        "connection; Jobs takes a psycopg AsyncConnection, or a SQLAlchemy AsyncConnection or "
+        "AsyncSession"
+    )
