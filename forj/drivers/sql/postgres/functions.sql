@@ -220,10 +220,12 @@ BEGIN
         cardinality(settled) = cardinality(done_ids)
             AND NOT EXISTS (SELECT FROM forj.notes WHERE queue = for_queue AND name = 'paused')
             AND NOT EXISTS (SELECT FROM forj.jobs WHERE queue = for_queue AND state = 'suspect')
-            AND NOT EXISTS (
-                SELECT FROM forj.jobs WHERE queue = for_queue
-                    AND state IN ('delayed', 'retrying', 'running') AND position BETWEEN since AND now
-            )
+            AND (
+                SELECT count((
+                    SELECT min(position) FROM forj.jobs
+                    WHERE queue = for_queue AND state = timed AND position BETWEEN since AND now
+                )) FROM unnest('{delayed,retrying,running}'::text[]) AS timed
+            ) = 0
     INTO clock, next_chore_at, next_due_at, is_plain;
     is_plain := is_plain AND coalesce(next_due_at > now, true);
 
