@@ -1,7 +1,12 @@
 import os
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
+from forj.drivers import open_driver
+from forj.drivers.urls import parse_url
+from tests.drivers.queue import QueueUnderTest
 from tests.support.lab import Lab
 from tests.support.postgres import PostgresServer
 from tests.support.projects import REPOSITORY, SHOP, Project, importable_copy
@@ -118,3 +123,22 @@ def step(lab):
     from lab.models import Step
 
     return Step
+
+
+@pytest.fixture
+def use(lab, monkeypatch):
+    """Point the lab's client and workers at a URL, before either is used."""
+    return lambda url: monkeypatch.setenv("QUEUE_URL", url)
+
+
+@pytest.fixture
+def connect():
+    """A queue at a URL, through a driver of its own."""
+    with ExitStack() as drivers:
+
+        def connect(url, name="shop.emails"):
+            driver = open_driver(parse_url(url, "the URL", Path.cwd()))
+            drivers.callback(driver.close)
+            return QueueUnderTest(driver, name)
+
+        yield connect

@@ -40,7 +40,7 @@ def _joinable(queue: Queue) -> Joinable:
 
 
 def _check_identity(queue: Queue, driver: Joinable, identity: str) -> None:
-    if patiently(driver.identify) != identity:
+    if not patiently(partial(driver.recognises, identity)):
         raise _elsewhere(queue)
 
 

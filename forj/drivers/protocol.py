@@ -254,10 +254,10 @@ class Joinable(Protocol):
     """A driver whose push the application can run on its own connection, in its transaction."""
 
     identity_sql: str  # asks a connection which database it is to
-    known_identity: str | None  # the store's answer to that, when it was last asked
+    known_identity: str | None  # the answer that needs no `recognises`
 
-    def identify(self) -> str:
-        """Ask the store anew, and see to it that its tables exist."""
+    def recognises(self, identity: str) -> bool:
+        """Ask the store whether this is its own answer, and see to it that its tables exist."""
 
     def push_sql(self, queue: str, jobs: Sequence[NewJob]) -> tuple[str, dict[str, object]]:
         """A statement with `%(name)s` parameters, whose one value is for `read_twins`."""

@@ -7,7 +7,7 @@ import pytest
 from forj import QueueUnavailable, Status
 from forj.core.errors import Outage
 from forj.queues.store import patiently
-from tests.on_redis.load import Load
+from tests.support.load import Load
 from tests.support.servers import RedisCluster
 from tests.support.stores import on_the_cluster
 from tests.support.waiting import wait_until

@@ -8,7 +8,7 @@ import pytest
 from forj import QueueUnavailable, Status
 from forj.core.errors import Outage
 from forj.drivers.protocol import STEP
-from tests.on_redis.load import Load
+from tests.support.load import Load
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
 

@@ -3,7 +3,7 @@ import signal
 import pytest
 
 from forj import QueueUnavailable, Status
-from tests.on_redis.load import Load
+from tests.support.load import Load
 from tests.support.servers import Sentinel, free_port
 from tests.support.waiting import wait_until
 

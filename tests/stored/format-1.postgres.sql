@@ -46,26 +46,33 @@ BEGIN
                 || done.detail || E']\n'
         FROM unnest(done_ids, done_tokens, results, details) AS done (id, token, result, detail),
             LATERAL (
-                SELECT ctid FROM forj.jobs WHERE queue = for_queue AND id = done.id LIMIT 1
+                SELECT ctid FROM forj.jobs
+                WHERE seq = (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = done.id)
+                LIMIT 1
             ) AS found
         WHERE job.ctid = found.ctid AND job.token = done.token
             AND job.controls = '' AND job.history = '' AND job.cancelling = 0
-        RETURNING job.seq, job.id, done.result
-    ), kept AS (
-        UPDATE forj.bodies AS body SET result = decode(ended.result, 'hex')
-        FROM ended, LATERAL (SELECT ctid FROM forj.bodies WHERE seq = ended.seq LIMIT 1) AS found
-        WHERE ended.result <> '' AND body.ctid = found.ctid
+        RETURNING job.id, done.result
     )
-    SELECT ARRAY(SELECT id FROM ended) INTO settled;
+    SELECT coalesce(array_agg(id), '{}'), array_agg(result) INTO settled, results FROM ended;
+    IF '' <> ANY(results) THEN
+        UPDATE forj.bodies AS body SET result = decode(done.result, 'hex')
+        FROM unnest(settled, results) AS done (id, result), LATERAL (
+            SELECT ctid FROM forj.bodies WHERE queue = for_queue AND id = done.id LIMIT 1
+        ) AS found
+        WHERE done.result <> '' AND body.ctid = found.ctid;
+    END IF;
     SELECT now, (SELECT min(due_at) FROM forj.chores WHERE queue = for_queue),
         (SELECT min(due_at) FROM forj.timers WHERE queue = for_queue),
         cardinality(settled) = cardinality(done_ids)
             AND NOT EXISTS (SELECT FROM forj.notes WHERE queue = for_queue AND name = 'paused')
             AND NOT EXISTS (SELECT FROM forj.jobs WHERE queue = for_queue AND state = 'suspect')
-            AND NOT EXISTS (
-                SELECT FROM forj.jobs WHERE queue = for_queue
-                    AND state IN ('delayed', 'retrying', 'running') AND position BETWEEN since AND now
-            )
+            AND (
+                SELECT count((
+                    SELECT min(position) FROM forj.jobs
+                    WHERE queue = for_queue AND state = timed AND position BETWEEN since AND now
+                )) FROM unnest('{delayed,retrying,running}'::text[]) AS timed
+            ) = 0
     INTO clock, next_chore_at, next_due_at, is_plain;
     is_plain := is_plain AND coalesce(next_due_at > now, true);
     FOR n IN 0..cardinality(priorities) LOOP
@@ -139,6 +146,9 @@ BEGIN
             substr(bytes, (job->>8)::integer, (job->>9)::integer) AS header,
             substr(bytes, (job->>8)::integer + (job->>9)::integer, (job->>10)::integer) AS payload
         FROM jsonb_array_elements(jobs) AS job
+    ), admitted AS (
+        INSERT INTO forj.bodies (seq, queue, id, header, payload)
+        SELECT seq, for_queue, id, header, payload FROM given ON CONFLICT DO NOTHING RETURNING seq
     ), stored AS (
         INSERT INTO forj.jobs (
             seq, queue, id, name, tenant, priority, controls, enqueued_at, changed_at, due_at,
@@ -147,14 +157,11 @@ BEGIN
         SELECT seq, for_queue, id, name, tenant, priority, controls, now, now, due_at,
             CASE WHEN due_at > now THEN 'delayed' ELSE 'waiting' END,
             CASE WHEN due_at > now THEN due_at ELSE priority END
-        FROM given ON CONFLICT DO NOTHING RETURNING seq, state
-    ), bodies AS (
-        INSERT INTO forj.bodies (seq, header, payload)
-        SELECT seq, header, payload FROM given WHERE (seq IN (SELECT seq FROM stored)) IS TRUE
+        FROM given WHERE (seq IN (SELECT seq FROM admitted)) IS TRUE RETURNING state
     ), counted AS (
         INSERT INTO forj.deltas SELECT for_queue, state, count(*), true FROM stored GROUP BY state
     )
-    SELECT ARRAY(SELECT index FROM given WHERE seq NOT IN (SELECT seq FROM stored)) INTO taken;
+    SELECT ARRAY(SELECT index FROM given WHERE seq NOT IN (SELECT seq FROM admitted)) INTO taken;
     RETURN taken;
 END $$;
 CREATE FUNCTION forj.lock_key(purpose text, for_queue text) RETURNS bigint
@@ -181,7 +188,7 @@ BEGIN
             holder := CASE WHEN job->>11 IS NOT NULL THEN
                 forj.take_key(for_queue, job->>11, job->>1, (job->>12)::bigint, now) END;
             IF holder <> job->>1 THEN
-                PERFORM FROM forj.jobs WHERE queue = for_queue AND id = job->>1;
+                PERFORM FROM forj.bodies WHERE queue = for_queue AND id = job->>1;
                 IF FOUND THEN holder := job->>1; END IF;
             ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now) = '{}' THEN
                 CONTINUE;
@@ -195,7 +202,7 @@ BEGIN
     RETURN (
         SELECT coalesce(json_agg(json_build_array(twin.index, twin.id, (
             SELECT convert_from(header, 'UTF8') FROM forj.bodies
-            WHERE seq = (SELECT seq FROM forj.jobs WHERE queue = for_queue AND id = twin.id)
+            WHERE queue = for_queue AND id = twin.id
         ))), '[]')
         FROM unnest(indexes, twins) AS twin (index, id)
     );
@@ -209,7 +216,7 @@ DECLARE
 BEGIN
     FOR n IN 1..cardinality(ids) LOOP
         SELECT seq, state, token, position, progress, cancelling INTO job
-        FROM forj.jobs WHERE queue = for_queue AND id = ids[n];
+        FROM forj.jobs WHERE seq = (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = ids[n]);
         answers[n] := CASE WHEN job.state = 'running' AND job.token = tokens[n] THEN job.cancelling END;
         -- Each write leaves a dead row, so a lease that is as good as new is left alone.
         IF answers[n] IS NOT NULL
@@ -254,6 +261,8 @@ BEGIN
 END $$;
 CREATE TABLE forj.bodies (
     seq bigint NOT NULL,
+    queue text NOT NULL COLLATE pg_catalog."C",
+    id text NOT NULL COLLATE pg_catalog."C",
     header bytea NOT NULL,
     result bytea,
     payload bytea NOT NULL
@@ -360,20 +369,20 @@ CREATE TABLE forj.waiters (
     priority integer NOT NULL
 )
 WITH (vacuum_truncate='false');
-INSERT INTO forj.bodies VALUES (1, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656374227d');
-INSERT INTO forj.bodies VALUES (2, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', '\x22646f6e6522', '\x7b226c6162656c223a22737563636565646564227d');
-INSERT INTO forj.bodies VALUES (3, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a226661696c6564227d');
-INSERT INTO forj.bodies VALUES (4, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227265747279696e67227d');
-INSERT INTO forj.bodies VALUES (5, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a22736e6f6f7a6564227d');
-INSERT INTO forj.bodies VALUES (6, '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL, '\x7b7d');
-INSERT INTO forj.bodies VALUES (7, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2272756e6e696e67227d');
-INSERT INTO forj.bodies VALUES (8, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c696e67227d');
-INSERT INTO forj.bodies VALUES (9, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227061726b6564227d');
-INSERT INTO forj.bodies VALUES (10, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
-INSERT INTO forj.bodies VALUES (11, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
-INSERT INTO forj.bodies VALUES (12, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
-INSERT INTO forj.bodies VALUES (13, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
-INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798195151107, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.bodies VALUES (1, 'lab.default', 'suspect', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656374227d');
+INSERT INTO forj.bodies VALUES (2, 'lab.default', 'succeeded', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', '\x22646f6e6522', '\x7b226c6162656c223a22737563636565646564227d');
+INSERT INTO forj.bodies VALUES (3, 'lab.default', 'failed', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a226661696c6564227d');
+INSERT INTO forj.bodies VALUES (4, 'lab.default', 'retrying', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227265747279696e67227d');
+INSERT INTO forj.bodies VALUES (5, 'lab.default', 'snoozed', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a22736e6f6f7a6564227d');
+INSERT INTO forj.bodies VALUES (6, 'lab.default', 'relaying', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL, '\x7b7d');
+INSERT INTO forj.bodies VALUES (7, 'lab.default', 'running', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2272756e6e696e67227d');
+INSERT INTO forj.bodies VALUES (8, 'lab.default', 'cancelling', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c696e67227d');
+INSERT INTO forj.bodies VALUES (9, 'lab.default', 'parked', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227061726b6564227d');
+INSERT INTO forj.bodies VALUES (10, 'lab.default', 'cancelled', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
+INSERT INTO forj.bodies VALUES (11, 'lab.default', 'delayed', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
+INSERT INTO forj.bodies VALUES (12, 'lab.default', 'waiting', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
+INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
+INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798195723605, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
@@ -418,26 +427,26 @@ INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.format VALUES (1);
-INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798195151054, 1798195151075, 1798195151054, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798195151058,1798195151065,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798195151065,1798195151075,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798195723560, 1798195723577, 1798195723560, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798195723564,1798195723570,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798195723570,1798195723577,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
 ');
-INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798195151078, 1798195151073, 1798195151078, 1798195151073, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798195151075,1798195151078,"worker/3",{}]
+INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798195723580, 1798195723575, 1798195723580, 1798195723575, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798195723577,1798195723580,"worker/3",{}]
 ');
-INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798195151085, 1798195151081, 1798195151085, 1798195151081, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798195151083,1798195151085,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798195723587, 1798195723583, 1798195723587, 1798195723583, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798195723585,1798195723587,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798195153092, 1798195151087, 1798195151092, 1798195153092, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798195151089,1798195151092,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798195725593, 1798195723590, 1798195723593, 1798195725593, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798195723591,1798195723593,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798195153100, 1798195151094, 1798195151100, 1798195153100, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798195151096,1798195151100,"worker/9",{}]
+INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798195725599, 1798195723595, 1798195723599, 1798195725599, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798195723596,1798195723599,"worker/9",{}]
 ');
-INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798195151107, 1798195151103, 1798195151107, 1798195151103, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798195151104,1798195151107,"worker/11",{}]
+INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798195723605, 1798195723601, 1798195723605, 1798195723601, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798195723602,1798195723605,"worker/11",{}]
 ');
-INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798195153126, 1798195151110, 1798195151114, 1798195151110, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
-INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798195151127, 1798195151127, 1798195151127, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
-INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798195151131, 1798195151131, 1798195151131, 1798195151131, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798195153120, 1798195151118, 1798195151120, 1798195151118, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
-INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374995151133, 1798195151133, 1798195151133, 3374995151133, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
-INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798195151136, 1798195151136, 1798195151136, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798195151137, 1798195151137, 1798195151137, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
+INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798195725620, 1798195723608, 1798195723611, 1798195723608, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
+INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798195723621, 1798195723621, 1798195723621, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
+INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798195723624, 1798195723623, 1798195723624, 1798195723623, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798195725616, 1798195723615, 1798195723616, 1798195723615, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
+INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374995723625, 1798195723625, 1798195723625, 3374995723625, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
+INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798195723627, 1798195723627, 1798195723627, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798195723628, 1798195723628, 1798195723628, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
 INSERT INTO forj.notes VALUES ('lab.default', 'u/digest', 'delayed', NULL);
 INSERT INTO forj.slots VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.waiters VALUES (9, 'lab.default', 'c//key', 50);
@@ -460,9 +469,9 @@ ALTER TABLE ONLY forj.totals
     ADD CONSTRAINT totals_pkey PRIMARY KEY (queue, state);
 ALTER TABLE ONLY forj.waiters
     ADD CONSTRAINT waiters_pkey PRIMARY KEY (seq);
+CREATE UNIQUE INDEX bodies_by_id ON forj.bodies USING btree (queue, id) WHERE (id IS NOT NULL);
 CREATE INDEX chores_by_time ON forj.chores USING btree (queue, due_at) WHERE (due_at IS NOT NULL);
 CREATE INDEX deltas_by_queue ON forj.deltas USING btree (queue);
-CREATE UNIQUE INDEX jobs_by_id ON forj.jobs USING btree (queue, id) WHERE (id IS NOT NULL);
 CREATE INDEX jobs_by_state ON forj.jobs USING btree (queue, state, "position", seq) WHERE (state IS NOT NULL);
 CREATE INDEX notes_by_time ON forj.notes USING btree (queue, expires_at) WHERE (expires_at IS NOT NULL);
 CREATE INDEX timers_by_time ON forj.timers USING btree (queue, due_at) WHERE (due_at IS NOT NULL);

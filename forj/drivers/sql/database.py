@@ -1,7 +1,7 @@
 """What the SQL driver needs of a database."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
@@ -20,8 +20,11 @@ class Transaction(Protocol):
 
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
 
-    def among(self, values: Sequence[object]) -> tuple[str, Sequence[object]]:
-        """The SQL that tests the column before it for any of these values, and its parameters."""
+    def look_up(self, sql: str, queue: str, keys: Collection[str]) -> list[Any]:
+        """The row that each key finds, if any. `sql` takes the queue, and tests a key at `{}`."""
+
+    def among(self, seqs: Sequence[int]) -> tuple[str, Sequence[object]]:
+        """The SQL that tests the column before it for any of these, and its parameters."""
 
 
 class Database(Protocol):

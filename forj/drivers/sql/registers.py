@@ -23,18 +23,15 @@ class Registers:
         self._starts: dict[str, tuple[int, int, int]] = {}
 
     def load_notes(self, names: Iterable[str]) -> None:
-        if missing := [name for name in names if name not in self._notes]:
-            among, values = self._transaction.among(missing)
-            self._notes |= dict.fromkeys(missing)
-            self._notes |= self._read(
-                f"SELECT name, text FROM forj_notes WHERE queue = ? AND name {among} "
-                "AND (expires_at IS NULL OR expires_at > ?)",
-                *values,
-                self._now,
-            )
+        missing = dict.fromkeys(name for name in names if name not in self._notes)
+        sql = "SELECT name, text, expires_at FROM forj_notes WHERE queue = ? AND name {}"
+        rows = self._transaction.look_up(sql, self._queue, missing)
+        self._notes |= missing
+        self._notes |= {name: text for name, text, end in rows if end is None or end > self._now}
 
     def note(self, name: str) -> str | None:
-        self.load_notes([name])
+        if name not in self._notes:
+            self.load_notes([name])
         return self._notes[name]
 
     def set_note(self, name: str, text: str | None, lifetime: int = 0) -> None:
@@ -57,14 +54,13 @@ class Registers:
         return len(expired)
 
     def load_held(self, keys: Iterable[str]) -> None:
-        if missing := [key for key in keys if key not in self._held]:
-            among, values = self._transaction.among(missing)
-            self._held |= dict.fromkeys(missing, 0)
-            sql = f"SELECT key, held FROM forj_slots WHERE queue = ? AND key {among}"
-            self._held |= self._read(sql, *values)
+        missing = dict.fromkeys((key for key in keys if key not in self._held), 0)
+        sql = "SELECT key, held FROM forj_slots WHERE queue = ? AND key {}"
+        self._held |= missing | dict(self._transaction.look_up(sql, self._queue, missing))
 
     def held(self, key: str) -> int:
-        self.load_held([key])
+        if key not in self._held:
+            self.load_held([key])
         return self._held[key]
 
     def add_held(self, key: str, change: int) -> None:

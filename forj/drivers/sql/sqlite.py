@@ -9,7 +9,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -41,8 +41,15 @@ class _Transaction:
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self._connection.executemany(sql, rows)
 
-    def among(self, values: Sequence[object]) -> tuple[str, Sequence[object]]:
-        return f"IN ({','.join('?' * len(values))})", values
+    def look_up(self, sql: str, queue: str, keys: Collection[str]) -> list[Any]:
+        return self.query(sql.format(_any_of(keys)), (queue, *keys)) if keys else []
+
+    def among(self, seqs: Sequence[int]) -> tuple[str, Sequence[object]]:
+        return _any_of(seqs), seqs
+
+
+def _any_of(values: Collection[object]) -> str:
+    return f"IN ({','.join('?' * len(values))})"
 
 
 class MemoryDatabase:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from itertools import starmap
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from forj.core.records import State
 from forj.drivers.protocol import NewJob
@@ -14,7 +14,7 @@ from forj.drivers.sql.transitions import Job
 
 _COLUMNS = [column.name for column in fields(Job)]
 _MUTABLE = _COLUMNS[_COLUMNS.index("state") :]
-_SELECT = f"SELECT {', '.join(_COLUMNS)} FROM forj_jobs WHERE"
+SELECT_JOBS = f"SELECT {', '.join(_COLUMNS)} FROM forj_jobs WHERE"
 _UPDATE = f"UPDATE forj_jobs SET {', '.join(f'{name} = ?' for name in _MUTABLE)} WHERE seq = ?"
 _update_values = attrgetter(*_MUTABLE, "seq")
 _FOREVER = 2**62
@@ -34,6 +34,8 @@ def queue_names(transaction: Transaction) -> list[str]:
 class QueueTables:
     """Loads jobs and saves them, keeping the counts in step with their states."""
 
+    id_table = "forj_jobs"  # the one with an index of ids
+    select_by_id = SELECT_JOBS + " queue = ? AND id {}"
     add_to_count = (
         "INSERT INTO forj_counts VALUES (?, ?, ?) "
         "ON CONFLICT (queue, state) DO UPDATE SET jobs = jobs + excluded.jobs"
@@ -48,8 +50,8 @@ class QueueTables:
         self._deltas: Counter[State] = Counter()
 
     def by_id(self, ids: Sequence[str]) -> dict[str, Job]:
-        among, values = self._transaction.among(ids)
-        return {job.id: job for job in self._load(f"id {among}", values)} if ids else {}
+        rows = self._transaction.look_up(self.select_by_id, self._queue, ids)
+        return {job.id: job for job in self._jobs(rows)}
 
     def in_order(self, ids: Sequence[str]) -> list[Job]:
         jobs = self.by_id(ids)
@@ -81,10 +83,10 @@ class QueueTables:
         if not rows:
             return []
         among, values = self._transaction.among([seq for (seq,) in rows])
-        return self._read(f"{_SELECT} seq {among}", values)
+        return self._jobs(self._transaction.query(f"{SELECT_JOBS} seq {among}", values))
 
     def ids_after(self, last: str, limit: int) -> list[str]:
-        sql = "SELECT id FROM forj_jobs WHERE queue = ? AND id > ? ORDER BY id LIMIT ?"
+        sql = f"SELECT id FROM {self.id_table} WHERE queue = ? AND id > ? ORDER BY id LIMIT ?"
         return [job_id for (job_id,) in self._transaction.query(sql, (self._queue, last, limit))]
 
     def heads(self, states: Sequence[State]) -> dict[State, int]:
@@ -191,9 +193,10 @@ class QueueTables:
             self._transaction.execute_many(self.add_to_count, changes)
 
     def _load(self, condition: str, parameters: Sequence[object]) -> list[Job]:
-        return self._read(f"{_SELECT} queue = ? AND {condition}", (self._queue, *parameters))
+        sql = f"{SELECT_JOBS} queue = ? AND {condition}"
+        return self._jobs(self._transaction.query(sql, (self._queue, *parameters)))
 
-    def _read(self, sql: str, parameters: Sequence[object]) -> list[Job]:
-        jobs = list(starmap(Job, self._transaction.query(sql, parameters)))
+    def _jobs(self, rows: list[Any]) -> list[Job]:
+        jobs = list(starmap(Job, rows))
         self._stored_states.update({job.seq: job.state for job in jobs})
         return jobs

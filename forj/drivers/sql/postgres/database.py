@@ -4,7 +4,7 @@ import itertools
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import lru_cache
 from typing import Any
@@ -53,8 +53,14 @@ class _Transaction:
     def execute_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         self._unsent += zip(itertools.repeat(_translate(sql, self._schema)), rows)
 
-    def among(self, values: Sequence[object]) -> tuple[str, Sequence[object]]:
-        return "= ANY(?)", [list(values)]
+    def look_up(self, sql: str, queue: str, keys: Collection[str]) -> list[Any]:
+        # Not `= ANY`, for which a plan made while the table was small reads the whole queue.
+        one = sql.format("= wanted")
+        each = f"SELECT found.* FROM unnest(?::text[]) AS wanted, LATERAL ({one} LIMIT 1) AS found"
+        return self.query(each, (list(keys), queue)) if keys else []
+
+    def among(self, seqs: Sequence[int]) -> tuple[str, Sequence[object]]:
+        return "= ANY(?)", [list(seqs)]
 
 
 class PostgresDatabase:

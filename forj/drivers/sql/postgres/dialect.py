@@ -15,7 +15,7 @@ from forj.drivers.sql.postgres.errors import LOCK_TIMEOUT
 from forj.drivers.sql.postgres.pushes import decode_twins, encode_jobs
 from forj.drivers.sql.postgres.session import Statement
 from forj.drivers.sql.registers import Registers
-from forj.drivers.sql.tables import QueueTables
+from forj.drivers.sql.tables import SELECT_JOBS, QueueTables
 
 _SET_LOCK_TIMEOUT = "SELECT set_config('lock_timeout', ?, true)"
 # The waiting is done by the one dispatch that must, while it holds no lock, connection or thread.
@@ -34,11 +34,14 @@ def may_have_twins(jobs: Sequence[NewJob]) -> bool:
 
 
 @contextmanager
-def minding_twins() -> Iterator[None]:
+def minding_twins(jobs: Sequence[NewJob] | None = None) -> Iterator[None]:
+    """Names the cause of a lock timeout, unless these jobs show that it has another."""
     try:
         yield
     except Outage as error:
         if getattr(error.__cause__, "sqlstate", None) != LOCK_TIMEOUT:
+            raise
+        if jobs is not None and not may_have_twins(jobs):
             raise
         raise TwinPending(
             "an open transaction has dispatched a job with the same id or unique key; "
@@ -47,7 +50,9 @@ def minding_twins() -> Iterator[None]:
 
 
 class _Tables(QueueTables):
+    id_table = "forj.bodies"
     add_to_count = "INSERT INTO forj.deltas VALUES (?, ?, ?)"
+    select_by_id = SELECT_JOBS + " seq = (SELECT seq FROM forj.bodies WHERE queue = ? AND id {})"
 
 
 class _Registers(Registers):

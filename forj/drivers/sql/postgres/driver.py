@@ -3,7 +3,6 @@
 import random
 import time
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,12 +19,12 @@ from forj.drivers.protocol import (
     Renewal,
     Retention,
     Settlement,
+    Swap,
 )
 from forj.drivers.sql.driver import SqlDriver
 from forj.drivers.sql.postgres.database import PostgresDatabase
 from forj.drivers.sql.postgres.dialect import (
     PostgresQueue,
-    may_have_twins,
     minding_twins,
     push_statements,
 )
@@ -38,6 +37,11 @@ _ENTER = f"forj.enter(?, {FORMAT_VERSION}, 'shared')"
 _EXCHANGE = f"SELECT * FROM forj.exchange(?, ?, ?, ?, {_ENTER}, ?, ?, ?, ?, ?, ?, ?)"
 _RENEW = f"SELECT forj.renew(?, ?, ?, ?, ?, {_ENTER})"
 _BEGIN_UNLOCKED = (f"SELECT forj.enter('', {FORMAT_VERSION}, 'none')", ())
+# Whether the schema is there; then what tells one database from every other, and any role may read.
+_IDENTITY = (
+    "SELECT concat_ws(' ', EXISTS (SELECT FROM pg_namespace WHERE nspname = '{schema}'), "
+    "extract(epoch FROM pg_postmaster_start_time()), current_database())"
+)
 # Text first, since a library that saw a jsonb parameter might encode the JSON once more.
 _JOINED_PUSH = (
     "SELECT forj.push(%(q)s, CAST(CAST(%(rows)s AS text) AS jsonb), %(data)s, "
@@ -70,15 +74,12 @@ class _Bookmark:
 
 class PostgresDriver(SqlDriver):
     queue_class = PostgresQueue
-    # Together these tell one database from every other, and any role may read them.
-    identity_sql = (
-        "SELECT current_database() || ' ' || extract(epoch FROM pg_postmaster_start_time())"
-    )
     known_identity: str | None = None
 
     def __init__(self, url: StoreUrl) -> None:
         self.pool = Pool(url)
         self._postgres = PostgresDatabase(self.pool)
+        self.identity_sql = _IDENTITY.format(schema=self.pool.schema)
         self._bookmarks: dict[str, _Bookmark] = {}
         super().__init__(self._postgres)
 
@@ -95,7 +96,7 @@ class PostgresDriver(SqlDriver):
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         if random.randrange(_PUSHES_PER_FOLD) == 0:
             self._postgres.call(_BEGIN_UNLOCKED, (_FOLD, [queue]))
-        with minding_twins() if may_have_twins(jobs) else nullcontext():
+        with minding_twins(jobs):
             if any(job.controls and parse_controls(job.controls).limits for job in jobs):
                 return super().push(queue, jobs)
             return decode_twins(
@@ -149,14 +150,18 @@ class PostgresDriver(SqlDriver):
         with minding_twins():
             return super().replay(queue, ids)
 
+    def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
+        with minding_twins(jobs):
+            return super().swap(queue, swap, jobs)
+
     def trim(self, queue: str, retention: Retention) -> int:
         self._postgres.call(_BEGIN_UNLOCKED, (_FOLD, [queue]))
         return super().trim(queue, retention)
 
-    def identify(self) -> str:
-        identity: str = self._postgres.call((self.identity_sql, ()))[0]
-        self.known_identity = identity
-        return identity
+    def recognises(self, identity: str) -> bool:
+        (own,) = self._postgres.call(_BEGIN_UNLOCKED, (self.identity_sql, ()))
+        self.known_identity = own
+        return bool(own.partition(" ")[2] == identity.partition(" ")[2])
 
     def push_sql(self, queue: str, jobs: Sequence[NewJob]) -> tuple[str, dict[str, object]]:
         rows, data = encode_jobs(jobs)

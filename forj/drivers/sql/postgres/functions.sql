@@ -93,6 +93,9 @@ BEGIN
             substr(bytes, (job->>8)::integer, (job->>9)::integer) AS header,
             substr(bytes, (job->>8)::integer + (job->>9)::integer, (job->>10)::integer) AS payload
         FROM jsonb_array_elements(jobs) AS job
+    ), admitted AS (
+        INSERT INTO forj.bodies (seq, queue, id, header, payload)
+        SELECT seq, for_queue, id, header, payload FROM given ON CONFLICT DO NOTHING RETURNING seq
     ), stored AS (
         INSERT INTO forj.jobs (
             seq, queue, id, name, tenant, priority, controls, enqueued_at, changed_at, due_at,
@@ -101,14 +104,11 @@ BEGIN
         SELECT seq, for_queue, id, name, tenant, priority, controls, now, now, due_at,
             CASE WHEN due_at > now THEN 'delayed' ELSE 'waiting' END,
             CASE WHEN due_at > now THEN due_at ELSE priority END
-        FROM given ON CONFLICT DO NOTHING RETURNING seq, state
-    ), bodies AS (
-        INSERT INTO forj.bodies (seq, header, payload)
-        SELECT seq, header, payload FROM given WHERE (seq IN (SELECT seq FROM stored)) IS TRUE
+        FROM given WHERE (seq IN (SELECT seq FROM admitted)) IS TRUE RETURNING state
     ), counted AS (
         INSERT INTO forj.deltas SELECT for_queue, state, count(*), true FROM stored GROUP BY state
     )
-    SELECT ARRAY(SELECT index FROM given WHERE seq NOT IN (SELECT seq FROM stored)) INTO taken;
+    SELECT ARRAY(SELECT index FROM given WHERE seq NOT IN (SELECT seq FROM admitted)) INTO taken;
     RETURN taken;
 END $$;
 
@@ -135,7 +135,7 @@ BEGIN
             holder := CASE WHEN job->>11 IS NOT NULL THEN
                 forj.take_key(for_queue, job->>11, job->>1, (job->>12)::bigint, now) END;
             IF holder <> job->>1 THEN
-                PERFORM FROM forj.jobs WHERE queue = for_queue AND id = job->>1;
+                PERFORM FROM forj.bodies WHERE queue = for_queue AND id = job->>1;
                 IF FOUND THEN holder := job->>1; END IF;
             ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now) = '{}' THEN
                 CONTINUE;
@@ -149,7 +149,7 @@ BEGIN
     RETURN (
         SELECT coalesce(json_agg(json_build_array(twin.index, twin.id, (
             SELECT convert_from(header, 'UTF8') FROM forj.bodies
-            WHERE seq = (SELECT seq FROM forj.jobs WHERE queue = for_queue AND id = twin.id)
+            WHERE queue = for_queue AND id = twin.id
         ))), '[]')
         FROM unnest(indexes, twins) AS twin (index, id)
     );
@@ -165,7 +165,7 @@ DECLARE
 BEGIN
     FOR n IN 1..cardinality(ids) LOOP
         SELECT seq, state, token, position, progress, cancelling INTO job
-        FROM forj.jobs WHERE queue = for_queue AND id = ids[n];
+        FROM forj.jobs WHERE seq = (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = ids[n]);
         answers[n] := CASE WHEN job.state = 'running' AND job.token = tokens[n] THEN job.cancelling END;
         -- Each write leaves a dead row, so a lease that is as good as new is left alone.
         IF answers[n] IS NOT NULL
@@ -203,17 +203,22 @@ BEGIN
                 || done.detail || E']\n'
         FROM unnest(done_ids, done_tokens, results, details) AS done (id, token, result, detail),
             LATERAL (
-                SELECT ctid FROM forj.jobs WHERE queue = for_queue AND id = done.id LIMIT 1
+                SELECT ctid FROM forj.jobs
+                WHERE seq = (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = done.id)
+                LIMIT 1
             ) AS found
         WHERE job.ctid = found.ctid AND job.token = done.token
             AND job.controls = '' AND job.history = '' AND job.cancelling = 0
-        RETURNING job.seq, job.id, done.result
-    ), kept AS (
-        UPDATE forj.bodies AS body SET result = decode(ended.result, 'hex')
-        FROM ended, LATERAL (SELECT ctid FROM forj.bodies WHERE seq = ended.seq LIMIT 1) AS found
-        WHERE ended.result <> '' AND body.ctid = found.ctid
+        RETURNING job.id, done.result
     )
-    SELECT ARRAY(SELECT id FROM ended) INTO settled;
+    SELECT coalesce(array_agg(id), '{}'), array_agg(result) INTO settled, results FROM ended;
+    IF '' <> ANY(results) THEN
+        UPDATE forj.bodies AS body SET result = decode(done.result, 'hex')
+        FROM unnest(settled, results) AS done (id, result), LATERAL (
+            SELECT ctid FROM forj.bodies WHERE queue = for_queue AND id = done.id LIMIT 1
+        ) AS found
+        WHERE done.result <> '' AND body.ctid = found.ctid;
+    END IF;
 
     SELECT now, (SELECT min(due_at) FROM forj.chores WHERE queue = for_queue),
         (SELECT min(due_at) FROM forj.timers WHERE queue = for_queue),

@@ -142,7 +142,9 @@ def _encode(value: object) -> bytes | None:
     if value is None or isinstance(value, bytes):
         return value
     if isinstance(value, list):
-        items = (str(item).replace("\\", "\\\\").replace('"', '\\"') for item in value)
-        value = '{"' + '","'.join(items) + '"}' if value else "{}"
+        items = list(map(str, value))
+        if "\\" in (text := "".join(items)) or '"' in text:
+            items = [item.replace("\\", "\\\\").replace('"', '\\"') for item in items]
+        value = '{"' + '","'.join(items) + '"}' if items else "{}"
     # libpq would end the text at a NUL. The server refuses this byte, as it does a NUL.
     return str(value).encode(errors="surrogatepass").replace(b"\0", b"\xff")

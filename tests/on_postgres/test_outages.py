@@ -1,0 +1,122 @@
+"""Lost replies, crashes, silence, a frozen worker, and a pooler in between."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import psycopg
+import pytest
+
+from forj import Status
+from forj.core.errors import Outage
+from tests.support.load import Load
+from tests.support.postgres import PgBouncer, PostgresServer
+from tests.support.waiting import wait_until
+
+
+def test_a_push_whose_reply_is_lost_stores_one_job(lab, step, use, proxy, queue):
+    use(proxy.url)
+    proxy.drop_next_reply(request=b"step:async")
+    handle = lab.jobs.step_async.dispatch(step(), id="chosen")
+    assert (proxy.dropped_replies, handle.duplicate, queue.claim()) == (1, False, ["chosen"])
+
+
+@pytest.mark.parametrize(
+    "lost", [{"reply": b"step:async"}, {"request": b'{"chosen"}'}], ids=["claim", "settle"]
+)
+def test_an_exchange_whose_reply_is_lost_makes_one_transition(lab, step, use, proxy, lost):
+    use(proxy.url)
+    handle = lab.jobs.step_async.dispatch(step(), id="chosen")
+    proxy.drop_next_reply(**lost)
+    log = lab.burst("-q", "default", env={"QUEUE_LEASE": "1h"}).stderr
+    assert proxy.dropped_replies == 1
+    assert (lab.journal(), lab.outcomes(handle)) == (["start job", "end job"], [(1, "succeeded")])
+    assert "lost its lease" not in log
+
+
+def test_work_and_joined_dispatches_go_on_through_crashes(lab, step, use):
+    def dispatch_joined():
+        with psycopg.connect(server.url) as connection:
+            return lab.jobs.text_repeat.dispatch(2, connection=connection)
+
+    with PostgresServer() as server:
+        use(server.url)
+        worker = lab.worker("-q", "default")
+        with Load(lab, step) as load:
+            for _ in range(3):
+                joined = dispatch_joined()
+                server.kill()
+                server.start()
+                load.wait_for_progress()
+                assert joined.result(timeout=60) == "xx"
+        load.wait_for_success(load.handles)
+        assert set(load.runs().values()) == {1}
+        assert worker.stop() == 0
+        assert "Traceback" not in worker.log
+
+
+def test_silence_is_an_outage_and_the_next_call_connects_anew(connect, proxy, monkeypatch):
+    queue = connect(proxy.url)
+    queue.push("before")
+    proxy.go_silent()
+    with monkeypatch.context() as patch:
+        patch.setattr("forj.drivers.sql.postgres.session.SILENCE", 0.1)
+        with pytest.raises(Outage, match="no answer"):
+            queue.claim()
+        proxy.resume()
+    assert queue.claim() == ["before"]
+
+    def go_silent(queue):
+        monkeypatch.setattr("forj.drivers.sql.postgres.session.SILENCE", 0.1)
+        proxy.go_silent()
+
+    monkeypatch.setattr("forj.drivers.sql.postgres.database._PING_INTERVAL", 0.01)
+    with pytest.raises(Outage, match="no answer"):
+        queue.driver.listen([queue.name], go_silent, threading.Event())
+
+
+def test_a_connection_to_a_demoted_primary_is_let_go(queue):
+    queue.push("before")
+    with queue.driver.pool.session() as session:
+        session.run([("SET default_transaction_read_only = on", ())])
+    with pytest.raises(Outage, match="read-only"):
+        queue.push("refused")
+    queue.push("after")
+    assert queue.claim() == ["before", "after"]
+
+
+def test_a_process_that_freezes_with_a_queues_lock_loses_it(connect, queue, store_url):
+    queue.push("a")
+    frozen = connect(store_url).driver._database.transaction("write", queue.name)
+    frozen.__enter__()
+    assert queue.claim() == ["a"]
+    with pytest.raises(Outage):
+        frozen.__exit__(None, None, None)
+
+
+def test_many_threads_share_a_few_connections(connect, store_url, postgres_server):
+    queue = connect(f"{store_url}?application_name=crowd")
+    with ThreadPoolExecutor(60) as threads:
+        list(threads.map(queue.push, map(str, range(240))))
+    assert queue.counts() == {Status.Waiting: 240}
+    crowd = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'crowd'"
+    assert 1 <= postgres_server.run(crowd)[0][0] <= 4
+
+
+def test_everything_works_through_pgbouncer_in_transaction_mode(lab, step, use, postgres_server):
+    with PgBouncer(postgres_server) as bouncer:
+        use(bouncer.url)
+        workers = [lab.worker("-q", "default") for _ in range(2)]
+        with Load(lab, step) as load, psycopg.connect(bouncer.url) as connection:
+            handles = []
+            for n in range(10):  # more often than psycopg takes to prepare a statement
+                failing = step(label=f"joined {n}", raises=["snooze"])
+                handles.append(lab.jobs.step_async.dispatch(failing, connection=connection))
+                connection.commit()
+            load.wait_for_progress()
+        load.wait_for_success(load.handles)
+        wait_until(lambda: {handle.status() for handle in handles} == {Status.Succeeded})
+        assert set(load.runs().values()) == {1}
+        assert [worker.stop() for worker in workers] == [0, 0]
+        assert not any("unavailable" in worker.log for worker in workers)
+        locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"
+        assert postgres_server.run(locks) == [(0,)]

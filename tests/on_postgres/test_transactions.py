@@ -1,0 +1,297 @@
+"""Dispatch in the application's own transaction."""
+
+import asyncio
+import inspect
+import sqlite3
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, closing
+
+import psycopg
+import pytest
+import sqlalchemy
+from psycopg.rows import dict_row
+from sqlalchemy import orm
+from sqlalchemy.ext import asyncio as async_sqlalchemy
+
+import forj
+from forj import Status
+from forj.core.errors import TwinPending
+from forj.core.records import Header
+from forj.drivers.protocol import STEP, NewJob, Retention, Swap
+from tests.drivers.queue import AWKWARD
+from tests.support.waiting import wait_until
+
+KINDS = ["psycopg", "sqlalchemy", "session", "scoped session"]
+
+
+async def settled(value):
+    return await value if inspect.isawaitable(value) else value
+
+
+@asynccontextmanager
+async def opened(kind, is_async, url):
+    if kind == "psycopg":
+        # Neither its placeholders nor its rows are the usual ones.
+        raw = psycopg.AsyncRawCursor if is_async else psycopg.RawCursor
+        connect = psycopg.AsyncConnection.connect if is_async else psycopg.connect
+        connection = await settled(connect(url, row_factory=dict_row, cursor_factory=raw))
+        yield connection
+        await settled(connection.close())
+        return
+    url = url.replace("postgresql", "postgresql+psycopg")
+    if is_async:
+        engine = async_sqlalchemy.create_async_engine(url)
+        sessions = async_sqlalchemy.async_sessionmaker(engine)
+        scoped = async_sqlalchemy.async_scoped_session(sessions, asyncio.current_task)
+    else:
+        engine = sqlalchemy.create_engine(url)
+        sessions = orm.sessionmaker(engine)
+        scoped = orm.scoped_session(sessions)
+    make = {"sqlalchemy": engine.connect, "session": sessions, "scoped session": lambda: scoped}
+    connection = await settled(make[kind]())
+    yield connection
+    await settled(connection.close())
+    await settled(engine.dispose())
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_job_shares_the_fate_of_its_transaction(lab, step, store_url, queue, kind, is_async):
+    from lab.wiring import Jobs
+
+    job = (Jobs() if is_async else lab.jobs).step_async
+
+    async def main():
+        async with opened(kind, is_async, store_url) as connection:
+
+            async def dispatch(**options):
+                return await settled(job.dispatch(step(), connection=connection, **options))
+
+            async def execute(sql):
+                await settled(
+                    connection.execute(sql if kind == "psycopg" else sqlalchemy.text(sql))
+                )
+
+            await dispatch(id="rolled back")
+            await settled(connection.rollback())
+
+            kept = await dispatch(tenant=AWKWARD, metadata={":q": "%(rows)s"})
+            await execute("SAVEPOINT trial")
+            await dispatch(id="undone")
+            await execute("ROLLBACK TO trial")
+            assert not (await dispatch(id=AWKWARD)).duplicate
+            assert (await dispatch(id=AWKWARD)).duplicate
+            assert (queue.claim(), queue.counts(), queue.record(kept.id)) == ([], {}, None)
+            await settled(connection.commit())
+            return kept.id
+
+    kept = asyncio.run(main())
+    assert queue.counts() == {Status.Waiting: 2}
+    assert queue.claim() == [kept, AWKWARD]
+    header = queue.record(kept).header
+    assert (header.tenant, header.metadata) == (AWKWARD, {":q": "%(rows)s"})
+
+
+DJANGO = """
+    import django, forj
+    from django.conf import settings
+
+    postgres = dict(NAME="postgres", USER="postgres", HOST="127.0.0.1", PORT={port})
+    postgres["ENGINE"] = "django.db.backends.postgresql"
+    settings.configure(DATABASES=dict(
+        default=postgres,
+        bound=dict(postgres, OPTIONS=dict(server_side_binding=True)),
+        other=dict(ENGINE="django.db.backends.sqlite3", NAME=":memory:"),
+    ))
+    django.setup()
+    from django.db import connection, connections, transaction
+    from forj.integrations.django import on_commit
+    from lab.models import Step
+    from lab.wiring import SyncJobs
+
+    job = SyncJobs().step_async
+    for alias, joined in [("default", connection), ("bound", connections["bound"])]:
+        with transaction.atomic(alias):
+            handle = job.dispatch(Step(), id=alias, connection=joined)
+            with transaction.atomic(alias):
+                job.dispatch(Step(), id="undone", connection=joined)
+                transaction.set_rollback(True, alias)
+            try:
+                handle.status()
+            except forj.JobNotFound:
+                print("unseen")
+    with transaction.atomic():
+        on_commit(job.step(Step()))
+    try:
+        job.dispatch(Step(), connection=connections["other"])
+    except forj.ConfigError as error:
+        print(error)
+"""
+
+
+def test_djangos_connection_is_joined(lab, queue, postgres_server):
+    *unseen, refusal = lab.python(DJANGO.format(port=postgres_server.port)).stdout.splitlines()
+    assert unseen == ["unseen"] * 2
+    assert "this connection is to sqlite" in refusal
+    *joined, _on_commit = queue.claim()
+    assert joined == ["default", "bound"]
+
+
+def test_many_jobs_and_a_chain_are_all_or_nothing(lab, step, connection):
+    lab.jobs.step_async.dispatch_many([step()] * (STEP + 1), connection=connection)
+    connection.rollback()
+    chain = lab.jobs.chain(lab.jobs.text_repeat.step(3)).then(lab.jobs.stuck_until)
+    lab.open_gate("xxx")
+    handle = chain.dispatch(connection=connection)
+    assert lab.counts() == {}
+    connection.commit()
+    lab.burst("-q", "default")
+    assert (handle.status(), lab.counts()) == (Status.Succeeded, {Status.Succeeded: 2})
+
+
+def test_an_open_transaction_stalls_no_worker_and_no_producer(queue, connection):
+    """Any wait for it would last for ever, and so would fail."""
+    queue.push("spent", controls="u/window=1")
+    assert queue.claim() == ["spent"]
+    queue.run("ended", "succeeded")
+    wait_until(lambda: queue.driver.note(queue.name, "u/window").text is None)
+    jobs = [
+        NewJob(id, Header("a:b"), b"{}", controls=controls)
+        for id, controls in [("p", ""), ("w", "u/window=0"), ("l", "c//key=1,r/9//key=9,u/k=0")]
+    ]
+    connection.execute(*queue.driver.push_sql(queue.name, jobs))
+
+    queue.push("plain")
+    queue.push("limited", "parked", controls="c//key=1,r/9//key=9")
+    assert queue.claim() == ["plain", "limited"]
+    for id in ("spent", "plain", "limited"):
+        queue.settle(id, "succeeded")
+    assert queue.driver.cancel(queue.name, ["parked", "p"]) == ["parked"]
+    assert queue.driver.swap(queue.name, Swap("note", None, "text"))
+    assert queue.driver.trim(queue.name, Retention(0, 0, 0)) == 5
+    assert queue.counts() == {}
+
+    connection.commit()
+    assert queue.counts() == {Status.Waiting: 3}
+    assert queue.claim() == ["p", "w", "l"]
+
+
+def test_a_unique_key_that_is_pending_holds_up_only_what_needs_it(queue, connection):
+    queue.push("failed", controls="u/key=0")
+    queue.claim()
+    queue.settle("failed", "failed")
+    twin = [NewJob("twin", Header("a:b"), b"{}", controls="u/key=0")]
+    connection.execute(*queue.driver.push_sql(queue.name, twin))
+    for blocked in (
+        lambda: queue.push("late", controls="u/key=0"),
+        lambda: queue.push("late", controls="c//key=1,u/key=0"),
+        lambda: queue.driver.replay(queue.name, ["failed"]),
+        lambda: queue.driver.swap(queue.name, Swap("tick", None, "1"), twin),
+    ):
+        with pytest.raises(TwinPending):
+            blocked()
+    connection.commit()
+    assert queue.push("late", controls="u/key=0")[0].id == "twin"
+    assert queue.driver.note(queue.name, "tick").text is None
+
+
+@pytest.mark.parametrize(("ending", "is_duplicate"), [("commit", True), ("rollback", False)])
+def test_a_twin_waits_for_the_outcome_and_its_neighbours_do_not(
+    lab, step, connection, ending, is_duplicate
+):
+    from lab.wiring import Jobs
+
+    async def main():
+        job = Jobs().step_async
+        twin = asyncio.create_task(job.dispatch(step(), id="one"))
+        await asyncio.gather(*(job.dispatch(step()) for _ in range(20)))
+        assert not twin.done()
+        getattr(connection, ending)()
+        return await twin
+
+    lab.jobs.step_async.dispatch(step(), id="one", connection=connection)
+    assert asyncio.run(main()).duplicate is is_duplicate
+    assert lab.counts() == {Status.Waiting: 21}
+
+
+def test_a_twin_does_not_wait_for_ever(lab, step, connection, monkeypatch):
+    monkeypatch.setattr("forj.client.dispatch.TWIN_PATIENCE", 0.05)
+    lab.jobs.step_async.dispatch(step(), id="one", connection=connection)
+    with pytest.raises(forj.QueueUnavailable, match="an open transaction has dispatched a job"):
+        lab.jobs.step_async.dispatch(step(), id="one")
+
+
+def test_racing_transactions_store_one_of_each_id(lab, step, store_url):
+    def race(_):
+        with psycopg.connect(store_url) as connection:
+            for n in range(20):
+                yield lab.jobs.step_async.dispatch(step(), id=str(n), connection=connection)
+                connection.commit()
+
+    with ThreadPoolExecutor(6) as threads:
+        handles = [handle for each in threads.map(list, map(race, range(6))) for handle in each]
+    assert sorted(int(handle.id) for handle in handles if not handle.duplicate) == list(range(20))
+    assert lab.counts() == {Status.Waiting: 20}
+
+
+def test_a_commit_notifies_once_however_many_jobs_it_has(lab, step, connection, store_url):
+    with psycopg.connect(store_url, autocommit=True) as listener:
+        listener.execute('LISTEN "forj.wake"')
+        for _ in range(5):
+            lab.jobs.step_async.dispatch(step(), connection=connection)
+        connection.commit()
+        listener.execute("NOTIFY \"forj.wake\", 'the end'")
+        heard = [each.payload for each in listener.notifies(stop_after=2, timeout=30)]
+    assert heard == ["lab.default", "the end"]
+
+
+def test_a_listener_looks_again_for_the_commits_that_kept_quiet(queue):
+    wakes, stop = [], threading.Event()
+    listener = threading.Thread(target=queue.driver.listen, args=([queue.name], wakes.append, stop))
+    listener.start()
+    wait_until(lambda: wakes)
+    queue.push("a")
+    wait_until(lambda: len(wakes) >= 3)
+    stop.set()
+    listener.join()
+
+
+@pytest.mark.parametrize("place", ["sqlite", "another database"])
+def test_a_queue_that_lives_elsewhere_is_refused(lab, step, use, postgres_server, place):
+    url = postgres_server.url
+    if place == "sqlite":
+        use(f"sqlite:///{lab.scratch}/jobs.db")
+    else:
+        url = url.removesuffix("postgres") + "template1"
+    with psycopg.connect(url) as connection:
+        with pytest.raises(forj.ConfigError, match="not this connection's Postgres database"):
+            lab.jobs.step_async.dispatch(step(), connection=connection)
+        assert connection.execute("SELECT 'still usable'").fetchone() == ("still usable",)
+    assert lab.counts() == {}
+
+
+def test_what_is_no_suitable_connection_is_refused(lab, step, connection):
+    from lab.wiring import Jobs
+
+    engine = sqlalchemy.create_engine("sqlite://")
+    with closing(sqlite3.connect(":memory:")) as sqlite:
+        for wrong in (engine, sqlite, "default", connection.cursor()):
+            with pytest.raises(forj.ForjError, match="SyncJobs takes a psycopg Connection"):
+                lab.jobs.step_async.dispatch(step(), connection=wrong)
+    with pytest.raises(forj.ForjError, match=r"cannot take a psycopg\.Connection here"):
+        asyncio.run(Jobs().step_async.dispatch(step(), connection=connection))
+    with orm.Session(engine) as session, pytest.raises(forj.ConfigError, match="is to sqlite"):
+        lab.jobs.step_async.dispatch(step(), connection=session)
+    engine.dispose()
+    assert lab.counts() == {}
+
+
+def test_the_harness_takes_a_job_whatever_its_connection(lab, step, connection):
+    from lab.wiring.testing import harness
+
+    with harness() as test:
+        lab.jobs.step_async.dispatch(step(label="seen"), connection=connection)
+        assert len(test.dispatched(test.sync_jobs.step_async)) == 1
+    connection.commit()
+    assert lab.counts() == {}
