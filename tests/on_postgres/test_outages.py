@@ -8,6 +8,8 @@ import pytest
 
 from forj import Status
 from forj.core.errors import Outage
+from forj.drivers.protocol import Lease
+from tests.drivers.queue import HOUR
 from tests.support.load import Load
 from tests.support.postgres import PgBouncer, PostgresServer
 from tests.support.waiting import wait_until
@@ -84,10 +86,18 @@ def test_a_connection_to_a_demoted_primary_is_let_go(queue):
     assert queue.claim() == ["before", "after"]
 
 
-def test_a_process_that_freezes_with_a_queues_lock_loses_it(connect, queue, store_url):
-    queue.push("a")
+def test_a_process_that_freezes_with_a_queues_lock_loses_it(
+    connect, queue, store_url, postgres_server
+):
+    queue.push("held", "a")
+    queue.claim(1)
     frozen = connect(store_url).driver._database.transaction("write", queue.name)
     frozen.__enter__()
+    renewal = queue.driver.renew(queue.name, [Lease("held", queue.tokens["held"])], 2 * HOUR)
+    assert renewal.refused == []
+    assert postgres_server.run("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'") == [
+        (1,)
+    ]
     assert queue.claim() == ["a"]
     with pytest.raises(Outage):
         frozen.__exit__(None, None, None)

@@ -215,16 +215,21 @@ DECLARE
     answers integer[] := '{}';
 BEGIN
     FOR n IN 1..cardinality(ids) LOOP
-        SELECT seq, state, token, position, progress, cancelling INTO job
-        FROM forj.jobs WHERE seq = (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = ids[n]);
-        answers[n] := CASE WHEN job.state = 'running' AND job.token = tokens[n] THEN job.cancelling END;
-        -- Each write leaves a dead row, so a lease that is as good as new is left alone.
-        IF answers[n] IS NOT NULL
-            AND (abs(now + lease - job.position) > lease / 10 OR reports[n] NOT IN ('', job.progress))
-        THEN
-            UPDATE forj.jobs
-            SET position = now + lease, progress = coalesce(nullif(reports[n], ''), progress)
+        SELECT seq, position, progress, cancelling INTO job FROM forj.jobs
+        WHERE seq = (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = ids[n])
+            AND token = tokens[n];
+        answers[n] := job.cancelling;
+        IF NOT FOUND THEN
+            CONTINUE;
+        ELSIF reports[n] NOT IN ('', job.progress) THEN
+            UPDATE forj.jobs SET position = now + lease, progress = reports[n]
             WHERE seq = job.seq AND token = tokens[n];
+        -- Each write leaves a dead row, so a lease that is as good as new is left alone.
+        ELSIF abs(now + lease - job.position) > lease / 10 THEN
+            UPDATE forj.jobs SET position = now + lease WHERE seq = (
+                SELECT seq FROM forj.jobs WHERE seq = job.seq AND token = tokens[n]
+                FOR UPDATE SKIP LOCKED
+            );
         END IF;
     END LOOP;
     RETURN answers;
@@ -382,7 +387,7 @@ INSERT INTO forj.bodies VALUES (10, 'lab.default', 'cancelled', '\x7b226e616d652
 INSERT INTO forj.bodies VALUES (11, 'lab.default', 'delayed', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
 INSERT INTO forj.bodies VALUES (12, 'lab.default', 'waiting', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
 INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
-INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798195723605, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798196558853, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
@@ -427,26 +432,26 @@ INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.format VALUES (1);
-INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798195723560, 1798195723577, 1798195723560, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798195723564,1798195723570,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798195723570,1798195723577,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798196558796, 1798196558814, 1798196558796, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798196558800,1798196558806,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798196558806,1798196558814,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
 ');
-INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798195723580, 1798195723575, 1798195723580, 1798195723575, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798195723577,1798195723580,"worker/3",{}]
+INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798196558816, 1798196558812, 1798196558816, 1798196558812, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798196558814,1798196558816,"worker/3",{}]
 ');
-INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798195723587, 1798195723583, 1798195723587, 1798195723583, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798195723585,1798195723587,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798196558825, 1798196558820, 1798196558825, 1798196558820, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798196558822,1798196558825,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798195725593, 1798195723590, 1798195723593, 1798195725593, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798195723591,1798195723593,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798196560835, 1798196558829, 1798196558835, 1798196560835, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798196558832,1798196558835,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798195725599, 1798195723595, 1798195723599, 1798195725599, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798195723596,1798195723599,"worker/9",{}]
+INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798196560843, 1798196558838, 1798196558843, 1798196560843, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798196558840,1798196558843,"worker/9",{}]
 ');
-INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798195723605, 1798195723601, 1798195723605, 1798195723601, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798195723602,1798195723605,"worker/11",{}]
+INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798196558853, 1798196558846, 1798196558853, 1798196558846, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798196558849,1798196558853,"worker/11",{}]
 ');
-INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798195725620, 1798195723608, 1798195723611, 1798195723608, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
-INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798195723621, 1798195723621, 1798195723621, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
-INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798195723624, 1798195723623, 1798195723624, 1798195723623, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798195725616, 1798195723615, 1798195723616, 1798195723615, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
-INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374995723625, 1798195723625, 1798195723625, 3374995723625, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
-INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798195723627, 1798195723627, 1798195723627, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798195723628, 1798195723628, 1798195723628, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
+INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798196560874, 1798196558856, 1798196558861, 1798196558856, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
+INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798196558876, 1798196558876, 1798196558876, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
+INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798196558881, 1798196558880, 1798196558881, 1798196558880, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798196560869, 1798196558866, 1798196558869, 1798196558866, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
+INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374996558883, 1798196558883, 1798196558883, 3374996558883, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
+INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798196558886, 1798196558886, 1798196558886, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798196558888, 1798196558888, 1798196558888, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
 INSERT INTO forj.notes VALUES ('lab.default', 'u/digest', 'delayed', NULL);
 INSERT INTO forj.slots VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.waiters VALUES (9, 'lab.default', 'c//key', 50);

@@ -33,7 +33,7 @@ from forj.drivers.sql.postgres.pushes import decode_twins, encode_jobs
 from forj.drivers.sql.postgres.schema import in_schema
 from forj.drivers.urls import StoreUrl
 
-_ENTER = f"forj.enter(?, {FORMAT_VERSION}, 'shared')"
+_ENTER = f"forj.enter(?, {FORMAT_VERSION}, ?)"
 _EXCHANGE = f"SELECT * FROM forj.exchange(?, ?, ?, ?, {_ENTER}, ?, ?, ?, ?, ?, ?, ?)"
 _RENEW = f"SELECT forj.renew(?, ?, ?, ?, ?, {_ENTER})"
 _BEGIN_UNLOCKED = (f"SELECT forj.enter('', {FORMAT_VERSION}, 'none')", ())
@@ -139,7 +139,7 @@ class PostgresDriver(SqlDriver):
             return renewal
         ordered = sorted(leases)  # as an exchange locks them, so that the two cannot deadlock
         columns = map(list, zip(*ordered, strict=True))
-        (answers,) = self._postgres.call((_RENEW, (queue, *columns, lease, queue)))
+        (answers,) = self._postgres.call((_RENEW, (queue, *columns, lease, queue, "none")))
         cancelling = dict(zip(ordered, answers, strict=True))
         renewal.refused.extend(held for held in leases if cancelling[held] is None)
         renewal.cancelled.extend(held for held in leases if cancelling[held])
@@ -176,7 +176,7 @@ class PostgresDriver(SqlDriver):
         done = sorted(settlements)
         priorities = sorted(bookmark.last_seqs)
         parameters = (
-            *(queue, claim.token, claim.limit, claim.lease, queue),
+            *(queue, claim.token, claim.limit, claim.lease, queue, "shared"),
             [each.id for each in done],
             [each.token for each in done],
             [each.result.hex() for each in done],

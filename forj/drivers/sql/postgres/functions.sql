@@ -14,7 +14,7 @@ CREATE OR REPLACE FUNCTION forj.lock_key(purpose text, for_queue text) RETURNS b
 LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended('forj.' || purpose || ' ' || for_queue, 0) $$;
 
 -- Begins each of forj's own transactions. Every setting and lock ends with the transaction, as a
--- pooler needs. The shortcuts share a queue's lock; any other change of its jobs has it alone.
+-- pooler needs. Plain exchanges share a queue's lock; the shared SQL has it alone.
 CREATE OR REPLACE FUNCTION forj.enter(for_queue text, known_format integer, turn text)
 RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
@@ -156,6 +156,7 @@ BEGIN
 END $$;
 
 -- Returns, for each lease, null if it is refused, or else whether its job is being cancelled.
+-- It takes no lock on the queue, so that one frozen process cannot cost the others their leases.
 CREATE OR REPLACE FUNCTION forj.renew(
     for_queue text, ids text[], tokens text[], reports text[], lease bigint, now bigint
 ) RETURNS integer[] LANGUAGE plpgsql AS $$
@@ -164,16 +165,21 @@ DECLARE
     answers integer[] := '{}';
 BEGIN
     FOR n IN 1..cardinality(ids) LOOP
-        SELECT seq, state, token, position, progress, cancelling INTO job
-        FROM forj.jobs WHERE seq = (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = ids[n]);
-        answers[n] := CASE WHEN job.state = 'running' AND job.token = tokens[n] THEN job.cancelling END;
-        -- Each write leaves a dead row, so a lease that is as good as new is left alone.
-        IF answers[n] IS NOT NULL
-            AND (abs(now + lease - job.position) > lease / 10 OR reports[n] NOT IN ('', job.progress))
-        THEN
-            UPDATE forj.jobs
-            SET position = now + lease, progress = coalesce(nullif(reports[n], ''), progress)
+        SELECT seq, position, progress, cancelling INTO job FROM forj.jobs
+        WHERE seq = (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = ids[n])
+            AND token = tokens[n];
+        answers[n] := job.cancelling;
+        IF NOT FOUND THEN
+            CONTINUE;
+        ELSIF reports[n] NOT IN ('', job.progress) THEN
+            UPDATE forj.jobs SET position = now + lease, progress = reports[n]
             WHERE seq = job.seq AND token = tokens[n];
+        -- Each write leaves a dead row, so a lease that is as good as new is left alone.
+        ELSIF abs(now + lease - job.position) > lease / 10 THEN
+            UPDATE forj.jobs SET position = now + lease WHERE seq = (
+                SELECT seq FROM forj.jobs WHERE seq = job.seq AND token = tokens[n]
+                FOR UPDATE SKIP LOCKED
+            );
         END IF;
     END LOOP;
     RETURN answers;
