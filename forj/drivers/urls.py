@@ -88,6 +88,8 @@ def mask(url: str) -> str:
         return re.sub(r"(?<=://)([^:/?\[]*):(?![0-9]*(?:[/?,]|$))[^/]*", r"\1:***", url)
     scheme = match[0] if (match := re.match(r"[\w+]+:/+", head)) else ""
     user, colon, _ = head.removeprefix(scheme).partition(":")
+    if not colon and scheme in ("postgres://", "postgresql://") and "@" not in head:
+        return url  # a role's name; in other URLs, a lone word may be a password
     return f"{scheme}{user}:***@{host}" if colon else f"{scheme}***@{host}"
 
 

@@ -86,7 +86,16 @@ def test_a_frozen_worker_that_wakes_has_no_say_in_its_jobs(lab, step):
         lab.wait_for_note(f"start {label}", times=2)
 
     sleeper.send(signal.SIGCONT)
-    wait_until(lambda: sleeper.log.count("this attempt does not count") == 2, lambda: sleeper.log)
+    # Where the freeze has cost it its connection, its settlements come as a repeat, unreported.
+    wait_until(
+        lambda: (
+            sleeper.log.count("does not count") == 2
+            or (
+                sleeper.log.count("having lost its lease") == 2 and "available again" in sleeper.log
+            )
+        ),
+        lambda: sleeper.log,
+    )
     assert {"cancelled async", "cancelled sync"} <= set(lab.journal())
     assert [handle.status() for handle in handles] == [Status.Running] * 2
     lab.open_gate("go")

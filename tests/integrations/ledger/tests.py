@@ -101,6 +101,12 @@ class Connections(Harnessed, TransactionTestCase):
         assert Entry.objects.exclude(text="audit").count() == 3
         assert list(map(is_open, used)) == [False] * 5
 
+
+class ConnectionsInAWorker(TransactionTestCase):
+    def setUp(self):
+        self.enterContext(mock.patch.dict(os.environ, QUEUE_URL=f"memory://{self.id()}"))
+        used.clear()
+
     def test_a_persistent_one_is_kept_until_it_has_aged_between_jobs(self):
         async def work():
             async with running(concurrency=1):
