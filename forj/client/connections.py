@@ -1,4 +1,4 @@
-"""The application's own database connections, each reduced to a function that asks for one value.
+"""The application's own database connections, each reduced to a function that asks for one text.
 
 SQL has `%(name)s` parameters. No library is imported here: whoever has its connection has done so.
 """
@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from forj.core.errors import ConfigError, InvalidOption
 
-Ask = Callable[[str, Mapping[str, object]], Any]
-AskAsync = Callable[[str, Mapping[str, object]], Awaitable[Any]]
+Ask = Callable[[str, Mapping[str, object]], str]
+AskAsync = Callable[[str, Mapping[str, object]], Awaitable[str]]
 
 
 class Connection(Protocol):
@@ -33,14 +33,14 @@ def asker(connection: Any) -> Ask:
         _require_postgres(connection.dialect.name)
         return lambda sql, values: connection.scalar(_clause(sql), values)
 
-    def ask(sql: str, values: Mapping[str, object]) -> Any:
+    def ask(sql: str, values: Mapping[str, object]) -> str:
         with _plain_cursor(connection, "Cursor") as cursor:
-            return cursor.execute(sql, values, prepare=False).fetchone()[0]
+            return _text(cursor.execute(sql, values, prepare=False).fetchone())
 
-    def ask_django(sql: str, values: Mapping[str, object]) -> Any:
+    def ask_django(sql: str, values: Mapping[str, object]) -> str:
         with connection.cursor() as cursor:
             cursor.execute(sql, values)
-            return cursor.fetchone()[0]
+            return _text(cursor.fetchone())
 
     if _is(connection, "psycopg", "Connection"):
         return ask
@@ -57,10 +57,10 @@ async def async_asker(connection: Any) -> AskAsync:
         _require_postgres(connection.dialect.name)
         return lambda sql, values: connection.scalar(_clause(sql), values)
 
-    async def ask(sql: str, values: Mapping[str, object]) -> Any:
+    async def ask(sql: str, values: Mapping[str, object]) -> str:
         async with _plain_cursor(connection, "AsyncCursor") as cursor:
             await cursor.execute(sql, values, prepare=False)
-            return (await cursor.fetchone())[0]
+            return _text(await cursor.fetchone())
 
     if _is(connection, "psycopg", "AsyncConnection"):
         return ask
@@ -82,6 +82,12 @@ def _plain_cursor(connection: Any, kind: str) -> Any:
     """The connection's own cursors may take other placeholders, or give rows of another shape."""
     psycopg = sys.modules["psycopg"]
     return getattr(psycopg, kind)(connection, row_factory=psycopg.rows.tuple_row)
+
+
+def _text(row: tuple[str | bytes]) -> str:
+    """psycopg gives text as bytes where the encoding is SQL_ASCII."""
+    (value,) = row
+    return value.decode() if isinstance(value, bytes) else value
 
 
 def _clause(sql: str) -> Any:

@@ -9,6 +9,7 @@ import pytest
 from forj import Status
 from forj.core.errors import Outage
 from forj.drivers.protocol import Lease
+from forj.drivers.turns import Turns
 from tests.drivers.queue import HOUR
 from tests.support.load import Load
 from tests.support.postgres import PgBouncer, PostgresServer
@@ -110,6 +111,30 @@ def test_many_threads_share_a_few_connections(connect, store_url, postgres_serve
     assert queue.counts() == {Status.Waiting: 240}
     crowd = "SELECT count(*) FROM pg_stat_activity WHERE application_name = 'crowd'"
     assert 1 <= postgres_server.run(crowd)[0][0] <= 4
+
+
+def test_busy_threads_keep_no_other_from_a_connection(queue):
+    """Each goes on until all have had their turns, so one that starves fails."""
+    turns, failed = [0] * 12, threading.Event()
+
+    def keep_busy(n):
+        try:
+            while min(turns) < 20 and not failed.is_set():
+                queue.record("a")
+                turns[n] += 1
+        except Outage:
+            failed.set()
+
+    with ThreadPoolExecutor(len(turns)) as threads:
+        list(threads.map(keep_busy, range(len(turns))))
+    assert min(turns) >= 20
+
+
+def test_a_thread_that_gives_up_waiting_takes_no_turn_with_it():
+    turns = Turns(1)
+    assert [turns.acquire(0), turns.acquire(0.01)] == [True, False]
+    turns.release()
+    assert [turns.acquire(0), turns.acquire(0)] == [True, False]
 
 
 def test_everything_works_through_pgbouncer_in_transaction_mode(lab, step, use, postgres_server):

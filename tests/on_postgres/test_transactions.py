@@ -93,6 +93,34 @@ def test_a_job_shares_the_fate_of_its_transaction(lab, step, store_url, queue, k
     assert (header.tenant, header.metadata) == (AWKWARD, {":q": "%(rows)s"})
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_connection_that_gives_text_as_bytes_is_joined(lab, step, store_url, queue, is_async):
+    from lab.wiring import Jobs
+
+    dispatch = (Jobs() if is_async else lab.jobs).step_async.dispatch
+
+    async def main():
+        url = f"{store_url}?client_encoding=SQL_ASCII"
+        async with opened("psycopg", is_async, url) as connection:
+            await settled(dispatch(step(), id="é😀", connection=connection))
+            twin = await settled(dispatch(step(), id="é😀", connection=connection))
+            await settled(connection.commit())
+            return twin.id, twin.duplicate
+
+    assert asyncio.run(main()) == ("é😀", True)
+    assert queue.claim() == ["é😀"]
+
+
+def test_once_a_connection_is_known_a_dispatch_needs_no_other(lab, step, use, proxy, connection):
+    use(f"{proxy.url}?schema=forj_jobs")
+    lab.jobs.step_async.dispatch(step(), connection=connection)
+    proxy.go_silent()
+    lab.jobs.step_async.dispatch(step(), connection=connection)
+    assert connection.execute("SELECT count(*) FROM forj_jobs.jobs").fetchone() == (2,)
+    connection.rollback()
+    connection.execute("DROP SCHEMA forj_jobs CASCADE")
+
+
 DJANGO = """
     import django, forj
     from django.conf import settings

@@ -28,7 +28,8 @@ _POOLED_POLL_INTERVAL = 0.5
 def _translate(sql: str, schema: str) -> str:
     numbers = itertools.count(1)
     numbered = re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
-    return in_schema(re.sub(r"\bforj_", "forj.", numbered), schema)
+    # Not in quotes, where it begins the name of a schema such as forj_jobs.
+    return in_schema(re.sub(r"""(?<![\w'"])forj_""", "forj.", numbered), schema)
 
 
 class _Transaction:

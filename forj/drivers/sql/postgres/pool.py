@@ -1,7 +1,6 @@
 """A process's few connections to one database, whose schema is ready before they are lent."""
 
 import os
-import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +14,7 @@ from forj.drivers.protocol import FORMAT_VERSION, newer_format
 from forj.drivers.sql.postgres.errors import MISSING, READ_ONLY, translate
 from forj.drivers.sql.postgres.schema import in_schema, migration
 from forj.drivers.sql.postgres.session import SILENCE, Session
+from forj.drivers.turns import Turns
 from forj.drivers.urls import StoreUrl, parse_postgres_url
 
 BEGIN = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())  # whatever the role's default is
@@ -34,7 +34,7 @@ class Pool:
         self.name = f"Postgres at {url}"
         self._conninfo, self.schema = parse_postgres_url(url.text, "the URL")
         self._idle: list[Session] = []
-        self._turns = threading.BoundedSemaphore(_SIZE)
+        self._turns = Turns(_SIZE)
         _pools.add(self)
 
     @contextmanager
@@ -134,7 +134,7 @@ _inherited: list[Session] = []  # closing one would end the parent's connection
 def _after_fork() -> None:
     for pool in _pools:
         _inherited.extend(pool._idle)
-        pool._idle, pool._turns = [], threading.BoundedSemaphore(_SIZE)
+        pool._idle, pool._turns = [], Turns(_SIZE)
 
 
 os.register_at_fork(after_in_child=_after_fork)
