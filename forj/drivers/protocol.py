@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 from forj.core.errors import ConfigError
 from forj.core.records import Header, JobRecord, Outcome, State, Status, status_of
+from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
 
 FORMAT_VERSION = 1
 
@@ -192,11 +193,19 @@ class Driver(Protocol):
     ) -> list[JobRecord | None]:
         """Read jobs, in the order of `ids`."""
 
-    def scan(self, queue: str, cursor: str | None) -> tuple[list[str], str | None]:
-        """About a PAGE of ids, in no order, and the next cursor; None begins and ends a scan.
+    def browse(
+        self, queue: str, path: Path, parts: Collection[Part], cursor: str | None, limit: int
+    ) -> Page[Row]:
+        """The next 1 to STEP jobs on a path, or fewer where their parts come to PAGE_BYTES."""
 
-        A job that is stored throughout comes at least once, however the others change.
-        """
+    def tenants(self, queue: str, tenant: str | None, cursor: str | None) -> Page[TenantCount]:
+        """Count one tenant's jobs, or every tenant's. Jobs with no tenant are left out."""
+
+    def limits(self, queue: str, cursor: str | None) -> Page[LimitUse]:
+        """Count the holders and the parked jobs of each limit. A count may come twice."""
+
+    def refreshes(self, queue: str, cursor: str | None) -> Page[PendingRefresh]:
+        """The floating limits that have a chore. One may come twice."""
 
     def latest(self, queue: str, state: State, offset: int, limit: int) -> list[str]:
         """The ids at the end of a state's order, the last first: for an ending, the newest."""
@@ -273,6 +282,11 @@ def count_by_status(by_state: Iterable[tuple[str, int]], due: int) -> dict[Statu
     counts[Status.Scheduled] -= due
     counts[Status.Waiting] += due
     return counts
+
+
+def count_tenant(tenant: str, by_state: Iterable[tuple[str, int]], due: int) -> TenantCount:
+    counts = count_by_status(by_state, due)
+    return TenantCount(tenant, {status: jobs for status, jobs in counts.items() if jobs})
 
 
 def newer_format(where: str, found: object) -> ConfigError:

@@ -8,6 +8,8 @@ from typing import Any
 from forj.core.errors import InvalidPayload
 from forj.core.probes import PROBE
 from forj.core.records import JobRecord, Status
+from forj.drivers.browsing import Everything
+from forj.drivers.protocol import PAGE
 from forj.queues.manager import QueueManager
 from forj.queues.store import Store, patiently
 from forj.worker.registry import Registry
@@ -77,7 +79,8 @@ def _problem(manager: QueueManager, registry: Registry[Any], record: JobRecord) 
 def stored_jobs(store: Store, physical_name: str) -> Iterator[JobRecord]:
     driver, cursor = store.driver, None
     while True:
-        ids, cursor = patiently(partial(driver.scan, physical_name, cursor))
+        page = patiently(partial(driver.browse, physical_name, Everything(), (), cursor, PAGE))
+        ids, cursor = [row.id for row in page.items], page.cursor
         yield from filter(None, patiently(partial(driver.fetch, physical_name, ids, payloads=True)))
         if cursor is None:
             return

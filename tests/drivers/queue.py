@@ -1,10 +1,19 @@
 import itertools
 
 from forj.core.records import Header
-from forj.drivers.protocol import Claim, NewJob, Settlement
+from forj.drivers.protocol import STEP, Claim, NewJob, Settlement
 
 HOUR = 3_600_000
 AWKWARD = "{a} 'b' \"c\"\n\x1b[31m %s; -- é😀"
+
+
+def walk(read):
+    items, cursor = [], None
+    while True:
+        found, cursor, _ = read(cursor)
+        items += found
+        if cursor is None:
+            return items
 
 
 class QueueUnderTest:
@@ -40,6 +49,16 @@ class QueueUnderTest:
 
     def record(self, id):
         return self.driver.fetch(self.name, [id], payloads=True)[0]
+
+    def pages(self, read, *arguments):
+        """Walk `tenants`, `limits` or `refreshes`."""
+        return walk(lambda cursor: getattr(self.driver, read)(self.name, *arguments, cursor))
+
+    def browse(self, path, parts=(), limit=STEP):
+        return walk(lambda cursor: self.driver.browse(self.name, path, parts, cursor, limit))
+
+    def ids(self, path, **options):
+        return [row.id for row in self.browse(path, **options)]
 
     def history(self, id):
         return [(entry.attempt, entry.outcome) for entry in self.record(id).history]

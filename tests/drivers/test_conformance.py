@@ -1,6 +1,5 @@
 """What every driver must do."""
 
-import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -304,20 +303,6 @@ def test_large_amounts_move_in_bounded_steps(queue):
     assert (len(seen), queue.counts()) == (3 * STEP, {Status.Succeeded: 3 * STEP})
     removed = [queue.driver.trim(queue.name, Retention(0, 0, 0)) for _ in range(4)]
     assert (removed, queue.counts()) == ([STEP, STEP, STEP, 0], {})
-
-
-def test_a_scan_meets_every_job_while_others_come_and_go(queue):
-    ids = {AWKWARD, *map(str, range(700))}
-    queue.push(*ids)
-    seen, cursor = set(), None
-    for page in itertools.count():
-        found, cursor = queue.driver.scan(queue.name, cursor)
-        seen |= set(found)
-        if cursor is None:
-            break
-        queue.claim(50)
-        queue.push(f"new-{page}")
-    assert (ids <= seen, page > 1) == (True, True)
 
 
 def end_apart(queue, id, outcome):

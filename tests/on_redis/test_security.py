@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from forj import QueueUnavailable, Status
+from forj.drivers.browsing import Everything
 from forj.drivers.protocol import Lease, Retention
 from tests.support.projects import REPOSITORY
 from tests.support.servers import Sentinel, free_port, require_program
@@ -80,7 +81,7 @@ def test_the_documented_acl_allows_every_operation(start, connect):
     assert driver.renew(name, [Lease("broken", queue.tokens["broken"])], 60_000) == ([], [])
     queue.push("unwanted", delay=60_000)
     assert driver.cancel(name, ["unwanted"]) == ["unwanted"]
-    assert (driver.queues(), len(driver.scan(name, None)[0])) == ([name], 3)
+    assert (driver.queues(), len(queue.browse(Everything()))) == ([name], 3)
     wait_until(lambda: driver.trim(name, Retention(0, 0, 0)))
     assert queue.record("broken").status is Status.Running
     assert server.client.execute_command("ACL", "LOG") == []

@@ -38,6 +38,8 @@ DECLARE
     head tid[] := '{}';
     last bigint[] := ARRAY[coalesce(priorities[1], -1), coalesce(seqs[1], 0)];
     is_plain boolean;
+    ended_for text[]; -- tenants, one for each job
+    started_for text[];
 BEGIN
     WITH ended AS (
         UPDATE forj.jobs AS job
@@ -52,9 +54,11 @@ BEGIN
             ) AS found
         WHERE job.ctid = found.ctid AND job.token = done.token
             AND job.controls = '' AND job.history = '' AND job.cancelling = 0
-        RETURNING job.id, done.result
+        RETURNING job.id, job.tenant, done.result
     )
-    SELECT coalesce(array_agg(id), '{}'), array_agg(result) INTO settled, results FROM ended;
+    SELECT coalesce(array_agg(id), '{}'), array_agg(result),
+        array_agg(tenant) FILTER (WHERE tenant IS NOT NULL)
+    INTO settled, results, ended_for FROM ended;
     IF '' <> ANY(results) THEN
         UPDATE forj.bodies AS body SET result = decode(done.result, 'hex')
         FROM unnest(settled, results) AS done (id, result), LATERAL (
@@ -95,11 +99,13 @@ BEGIN
             FROM unnest(head) AS place,
                 LATERAL (SELECT changed_at FROM forj.jobs WHERE ctid = place LIMIT 1) AS ready
             WHERE job.ctid = place
-            RETURNING seq, id, priority, attempts, unknown_since, ready.changed_at AS ready_at
+            RETURNING seq, id, tenant, priority, attempts, unknown_since,
+                ready.changed_at AS ready_at
         )
         SELECT coalesce(array_agg(id), '{}'), array_agg(header), array_agg(payload),
-            array_agg(ARRAY[priority, seq, attempts, ready_at, unknown_since])
-        INTO ids, headers, payloads, numbers
+            array_agg(ARRAY[priority, seq, attempts, ready_at, unknown_since]),
+            array_agg(tenant) FILTER (WHERE tenant IS NOT NULL)
+        INTO ids, headers, payloads, numbers, started_for
         FROM started, LATERAL (
             SELECT header, payload FROM forj.bodies WHERE seq = started.seq LIMIT 1
         ) AS body;
@@ -122,15 +128,37 @@ BEGIN
             VALUES ('waiting', -started), ('running', started - ended), ('succeeded', ended)
         ) AS changes (state, change)
     WHERE change <> 0;
+    IF started_for IS NOT NULL OR ended_for IS NOT NULL THEN
+        INSERT INTO forj.tenant_deltas SELECT for_queue, tenant, state, sum(change)
+        FROM (
+            VALUES (started_for, 'waiting', -1), (started_for, 'running', 1),
+                (ended_for, 'running', -1), (ended_for, 'succeeded', 1)
+        ) AS changes (tenants, state, change), unnest(tenants) AS tenant
+        GROUP BY tenant, state HAVING sum(change) <> 0;
+    END IF;
 END $$;
 CREATE FUNCTION forj.fold_counts(for_queue text) RETURNS void
     LANGUAGE plpgsql
     AS $$
+DECLARE
+    spent tid[];
 BEGIN
     IF pg_try_advisory_xact_lock(forj.lock_key('counts', for_queue)) THEN
         WITH folded AS (DELETE FROM forj.deltas WHERE queue = for_queue RETURNING state, jobs)
         INSERT INTO forj.totals SELECT for_queue, state, sum(jobs) FROM folded GROUP BY state
         ON CONFLICT (queue, state) DO UPDATE SET jobs = totals.jobs + excluded.jobs;
+        WITH folded AS (
+            DELETE FROM forj.tenant_deltas WHERE ctid = ANY(ARRAY(
+                SELECT ctid FROM forj.tenant_deltas WHERE queue = for_queue LIMIT 100000
+            )) RETURNING tenant, state, jobs
+        ), summed AS (
+            INSERT INTO forj.tenant_totals AS total
+            SELECT for_queue, tenant, state, sum(jobs) FROM folded GROUP BY tenant, state
+            ON CONFLICT (queue, tenant, state) DO UPDATE SET jobs = total.jobs + excluded.jobs
+            RETURNING ctid AS place, jobs
+        )
+        SELECT ARRAY(SELECT place FROM summed WHERE jobs = 0) INTO spent;
+        DELETE FROM forj.tenant_totals WHERE ctid = ANY(spent);
     END IF;
 END $$;
 CREATE FUNCTION forj.insert_jobs(for_queue text, jobs jsonb, bytes bytea, now bigint) RETURNS integer[]
@@ -143,12 +171,15 @@ BEGIN
         SELECT nextval('forj.jobs_seq_seq') AS seq, (job->>0)::integer AS index, job->>1 AS id,
             job->>2 AS name, job->>3 AS tenant, (job->>4)::integer AS priority,
             greatest(now + (job->>5)::bigint, (job->>6)::bigint) AS due_at, job->>7 AS controls,
+            job->11 AS labels,
             substr(bytes, (job->>8)::integer, (job->>9)::integer) AS header,
             substr(bytes, (job->>8)::integer + (job->>9)::integer, (job->>10)::integer) AS payload
         FROM jsonb_array_elements(jobs) AS job
     ), admitted AS (
-        INSERT INTO forj.bodies (seq, queue, id, header, payload)
-        SELECT seq, for_queue, id, header, payload FROM given ON CONFLICT DO NOTHING RETURNING seq
+        INSERT INTO forj.bodies (seq, queue, id, tenant, recency, header, payload)
+        SELECT seq, for_queue, id, tenant, CASE WHEN tenant IS NOT NULL THEN -now END,
+            header, payload
+        FROM given ON CONFLICT DO NOTHING RETURNING seq
     ), stored AS (
         INSERT INTO forj.jobs (
             seq, queue, id, name, tenant, priority, controls, enqueued_at, changed_at, due_at,
@@ -157,7 +188,14 @@ BEGIN
         SELECT seq, for_queue, id, name, tenant, priority, controls, now, now, due_at,
             CASE WHEN due_at > now THEN 'delayed' ELSE 'waiting' END,
             CASE WHEN due_at > now THEN due_at ELSE priority END
-        FROM given WHERE (seq IN (SELECT seq FROM admitted)) IS TRUE RETURNING state
+        FROM given WHERE (seq IN (SELECT seq FROM admitted)) IS TRUE RETURNING tenant, state
+    ), labelled AS (
+        INSERT INTO forj.labels SELECT seq, decode(label, 'hex'), for_queue
+        FROM given, jsonb_array_elements_text(labels) AS label
+        WHERE labels <> '[]' AND (seq IN (SELECT seq FROM admitted)) IS TRUE
+    ), owned AS (
+        INSERT INTO forj.tenant_deltas SELECT for_queue, tenant, state, count(*) FROM stored
+        WHERE tenant IS NOT NULL GROUP BY tenant, state
     ), counted AS (
         INSERT INTO forj.deltas SELECT for_queue, state, count(*), true FROM stored GROUP BY state
     )
@@ -179,21 +217,21 @@ DECLARE
     indexes integer[] := '{}';
     twins text[] := '{}';
 BEGIN
-    IF NOT jobs @? 'strict $[*] ? (@.size() > 11)' THEN
+    IF NOT jobs @? 'strict $[*] ? (@.size() > 12)' THEN
         indexes := forj.insert_jobs(for_queue, jobs, bytes, now);
         IF indexes = '{}' THEN RETURN '[]'; END IF;
         twins := ARRAY(SELECT jobs->index->>1 FROM unnest(indexes) AS index);
     ELSE
         FOR job IN SELECT jsonb_array_elements(jobs) LOOP
-            holder := CASE WHEN job->>11 IS NOT NULL THEN
-                forj.take_key(for_queue, job->>11, job->>1, (job->>12)::bigint, now) END;
+            holder := CASE WHEN job->>12 IS NOT NULL THEN
+                forj.take_key(for_queue, job->>12, job->>1, (job->>13)::bigint, now) END;
             IF holder <> job->>1 THEN
                 PERFORM FROM forj.bodies WHERE queue = for_queue AND id = job->>1;
                 IF FOUND THEN holder := job->>1; END IF;
             ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now) = '{}' THEN
                 CONTINUE;
             ELSIF holder IS NULL THEN
-                DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>11;
+                DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>12;
             END IF;
             indexes := indexes || (job->>0)::integer;
             twins := twins || coalesce(holder, job->>1);
@@ -268,6 +306,8 @@ CREATE TABLE forj.bodies (
     seq bigint NOT NULL,
     queue text NOT NULL COLLATE pg_catalog."C",
     id text NOT NULL COLLATE pg_catalog."C",
+    tenant text COLLATE pg_catalog."C",
+    recency bigint,
     header bytea NOT NULL,
     result bytea,
     payload bytea NOT NULL
@@ -341,11 +381,23 @@ ALTER TABLE forj.jobs ALTER COLUMN seq ADD GENERATED BY DEFAULT AS IDENTITY (
     NO MAXVALUE
     CACHE 1
 );
+CREATE TABLE forj.labels (
+    seq bigint NOT NULL,
+    label bytea NOT NULL,
+    queue text NOT NULL COLLATE pg_catalog."C"
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false');
 CREATE TABLE forj.notes (
     queue text NOT NULL COLLATE pg_catalog."C",
     name text NOT NULL COLLATE pg_catalog."C",
     text text NOT NULL,
     expires_at bigint
+)
+WITH (vacuum_truncate='false');
+CREATE TABLE forj.parked (
+    queue text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    jobs bigint NOT NULL
 )
 WITH (vacuum_truncate='false');
 CREATE TABLE forj.slots (
@@ -361,6 +413,37 @@ CREATE TABLE forj.starts (
     number bigint NOT NULL
 )
 WITH (vacuum_truncate='false');
+CREATE TABLE forj.tenant_deltas (
+    queue text NOT NULL COLLATE pg_catalog."C",
+    tenant text NOT NULL COLLATE pg_catalog."C",
+    state text NOT NULL COLLATE pg_catalog."C",
+    jobs bigint NOT NULL
+)
+WITH (vacuum_truncate='false');
+CREATE TABLE forj.tenant_totals (
+    queue text NOT NULL COLLATE pg_catalog."C",
+    tenant text NOT NULL COLLATE pg_catalog."C",
+    state text NOT NULL COLLATE pg_catalog."C",
+    jobs bigint NOT NULL
+)
+WITH (vacuum_truncate='false');
+CREATE VIEW forj.tenant_counts AS
+ SELECT parts.queue,
+    parts.tenant,
+    parts.state,
+    (sum(parts.jobs))::bigint AS jobs
+   FROM ( SELECT tenant_totals.queue,
+            tenant_totals.tenant,
+            tenant_totals.state,
+            tenant_totals.jobs
+           FROM forj.tenant_totals
+        UNION ALL
+         SELECT tenant_deltas.queue,
+            tenant_deltas.tenant,
+            tenant_deltas.state,
+            tenant_deltas.jobs
+           FROM forj.tenant_deltas) parts
+  GROUP BY parts.queue, parts.tenant, parts.state;
 CREATE TABLE forj.timers (
     queue text NOT NULL COLLATE pg_catalog."C",
     term text NOT NULL COLLATE pg_catalog."C",
@@ -374,20 +457,20 @@ CREATE TABLE forj.waiters (
     priority integer NOT NULL
 )
 WITH (vacuum_truncate='false');
-INSERT INTO forj.bodies VALUES (1, 'lab.default', 'suspect', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656374227d');
-INSERT INTO forj.bodies VALUES (2, 'lab.default', 'succeeded', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', '\x22646f6e6522', '\x7b226c6162656c223a22737563636565646564227d');
-INSERT INTO forj.bodies VALUES (3, 'lab.default', 'failed', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a226661696c6564227d');
-INSERT INTO forj.bodies VALUES (4, 'lab.default', 'retrying', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227265747279696e67227d');
-INSERT INTO forj.bodies VALUES (5, 'lab.default', 'snoozed', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a22736e6f6f7a6564227d');
-INSERT INTO forj.bodies VALUES (6, 'lab.default', 'relaying', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL, '\x7b7d');
-INSERT INTO forj.bodies VALUES (7, 'lab.default', 'running', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2272756e6e696e67227d');
-INSERT INTO forj.bodies VALUES (8, 'lab.default', 'cancelling', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c696e67227d');
-INSERT INTO forj.bodies VALUES (9, 'lab.default', 'parked', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227061726b6564227d');
-INSERT INTO forj.bodies VALUES (10, 'lab.default', 'cancelled', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
-INSERT INTO forj.bodies VALUES (11, 'lab.default', 'delayed', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
-INSERT INTO forj.bodies VALUES (12, 'lab.default', 'waiting', '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
-INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
-INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798196558853, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.bodies VALUES (1, 'lab.default', 'suspect', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656374227d');
+INSERT INTO forj.bodies VALUES (2, 'lab.default', 'succeeded', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', '\x22646f6e6522', '\x7b226c6162656c223a22737563636565646564227d');
+INSERT INTO forj.bodies VALUES (3, 'lab.default', 'failed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a226661696c6564227d');
+INSERT INTO forj.bodies VALUES (4, 'lab.default', 'retrying', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227265747279696e67227d');
+INSERT INTO forj.bodies VALUES (5, 'lab.default', 'snoozed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a22736e6f6f7a6564227d');
+INSERT INTO forj.bodies VALUES (6, 'lab.default', 'relaying', NULL, NULL, '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL, '\x7b7d');
+INSERT INTO forj.bodies VALUES (7, 'lab.default', 'running', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2272756e6e696e67227d');
+INSERT INTO forj.bodies VALUES (8, 'lab.default', 'cancelling', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c696e67227d');
+INSERT INTO forj.bodies VALUES (9, 'lab.default', 'parked', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227061726b6564227d');
+INSERT INTO forj.bodies VALUES (10, 'lab.default', 'cancelled', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
+INSERT INTO forj.bodies VALUES (11, 'lab.default', 'delayed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
+INSERT INTO forj.bodies VALUES (12, 'lab.default', 'waiting', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
+INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', 'acme', -1798197580407, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
+INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798197580342, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
@@ -432,28 +515,31 @@ INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.format VALUES (1);
-INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798196558796, 1798196558814, 1798196558796, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798196558800,1798196558806,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798196558806,1798196558814,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798197580188, 1798197580238, 1798197580188, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798197580206,1798197580217,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798197580217,1798197580238,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
 ');
-INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798196558816, 1798196558812, 1798196558816, 1798196558812, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798196558814,1798196558816,"worker/3",{}]
+INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798197580253, 1798197580233, 1798197580253, 1798197580233, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798197580238,1798197580253,"worker/3",{}]
 ');
-INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798196558825, 1798196558820, 1798196558825, 1798196558820, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798196558822,1798196558825,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798197580285, 1798197580263, 1798197580285, 1798197580263, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798197580276,1798197580285,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798196560835, 1798196558829, 1798196558835, 1798196560835, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798196558832,1798196558835,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798197582305, 1798197580289, 1798197580305, 1798197582305, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798197580299,1798197580305,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798196560843, 1798196558838, 1798196558843, 1798196560843, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798196558840,1798196558843,"worker/9",{}]
+INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798197582323, 1798197580313, 1798197580323, 1798197582323, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798197580318,1798197580323,"worker/9",{}]
 ');
-INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798196558853, 1798196558846, 1798196558853, 1798196558846, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798196558849,1798196558853,"worker/11",{}]
+INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798197580342, 1798197580333, 1798197580342, 1798197580333, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798197580338,1798197580342,"worker/11",{}]
 ');
-INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798196560874, 1798196558856, 1798196558861, 1798196558856, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
-INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798196558876, 1798196558876, 1798196558876, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
-INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798196558881, 1798196558880, 1798196558881, 1798196558880, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798196560869, 1798196558866, 1798196558869, 1798196558866, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
-INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374996558883, 1798196558883, 1798196558883, 3374996558883, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
-INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798196558886, 1798196558886, 1798196558886, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798196558888, 1798196558888, 1798196558888, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
+INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798197582377, 1798197580349, 1798197580353, 1798197580349, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
+INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798197580381, 1798197580381, 1798197580381, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
+INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798197580393, 1798197580389, 1798197580393, 1798197580389, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798197582369, 1798197580365, 1798197580369, 1798197580365, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
+INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374997580397, 1798197580397, 1798197580397, 3374997580397, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
+INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798197580405, 1798197580405, 1798197580405, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798197580407, 1798197580407, 1798197580407, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
+INSERT INTO forj.labels VALUES (13, '\xc3a9007b787d003035633462613365', 'lab.default');
 INSERT INTO forj.notes VALUES ('lab.default', 'u/digest', 'delayed', NULL);
+INSERT INTO forj.parked VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.slots VALUES ('lab.default', 'c//key', 1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'acme', 'waiting', 1);
 INSERT INTO forj.waiters VALUES (9, 'lab.default', 'c//key', 50);
 SELECT pg_catalog.setval('forj.jobs_seq_seq', 13, true);
 ALTER TABLE ONLY forj.bodies
@@ -464,10 +550,14 @@ ALTER TABLE ONLY forj.jobs
     ADD CONSTRAINT jobs_pkey PRIMARY KEY (seq);
 ALTER TABLE ONLY forj.notes
     ADD CONSTRAINT notes_pkey PRIMARY KEY (queue, name);
+ALTER TABLE ONLY forj.parked
+    ADD CONSTRAINT parked_pkey PRIMARY KEY (queue, key);
 ALTER TABLE ONLY forj.slots
     ADD CONSTRAINT slots_pkey PRIMARY KEY (queue, key);
 ALTER TABLE ONLY forj.starts
     ADD CONSTRAINT starts_pkey PRIMARY KEY (queue, key, at, number);
+ALTER TABLE ONLY forj.tenant_totals
+    ADD CONSTRAINT tenant_totals_pkey PRIMARY KEY (queue, tenant, state);
 ALTER TABLE ONLY forj.timers
     ADD CONSTRAINT timers_pkey PRIMARY KEY (queue, term);
 ALTER TABLE ONLY forj.totals
@@ -475,10 +565,14 @@ ALTER TABLE ONLY forj.totals
 ALTER TABLE ONLY forj.waiters
     ADD CONSTRAINT waiters_pkey PRIMARY KEY (seq);
 CREATE UNIQUE INDEX bodies_by_id ON forj.bodies USING btree (queue, id) WHERE (id IS NOT NULL);
+CREATE INDEX bodies_by_tenant ON forj.bodies USING btree (queue, tenant, recency, id) WHERE (tenant IS NOT NULL);
 CREATE INDEX chores_by_time ON forj.chores USING btree (queue, due_at) WHERE (due_at IS NOT NULL);
 CREATE INDEX deltas_by_queue ON forj.deltas USING btree (queue);
 CREATE INDEX jobs_by_state ON forj.jobs USING btree (queue, state, "position", seq) WHERE (state IS NOT NULL);
+CREATE INDEX labels_by_job ON forj.labels USING btree (seq);
+CREATE INDEX labels_in_order ON forj.labels USING btree (queue, label, seq) WHERE (label IS NOT NULL);
 CREATE INDEX notes_by_time ON forj.notes USING btree (queue, expires_at) WHERE (expires_at IS NOT NULL);
+CREATE INDEX tenant_deltas_by_tenant ON forj.tenant_deltas USING btree (queue, tenant);
 CREATE INDEX timers_by_time ON forj.timers USING btree (queue, due_at) WHERE (due_at IS NOT NULL);
 CREATE INDEX waiters_by_key ON forj.waiters USING btree (queue, key, priority, seq) WHERE (key IS NOT NULL);
 CREATE CONSTRAINT TRIGGER wake_at_commit AFTER INSERT ON forj.deltas DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (new.wakes) EXECUTE FUNCTION forj.wake_at_commit();

@@ -27,7 +27,7 @@ CREATE TABLE forj_chores (
     result BLOB,
     PRIMARY KEY (queue, name)
 );
-INSERT INTO "forj_chores" VALUES('lab.default','succeeded relaying',1798184419191,'succeeded',X'7B226E616D65223A22737475636B3A707974686F6E222C22666F6C6C6F775F7570223A7B22636861696E223A5B5B22636861696E6564222C227B5C226E616D655C223A5C22636F6E746578743A73686F775C227D222C35302C302C305D5D7D7D',NULL);
+INSERT INTO "forj_chores" VALUES('lab.default','succeeded relaying',1798197578805,'succeeded',X'7B226E616D65223A22737475636B3A707974686F6E222C22666F6C6C6F775F7570223A7B22636861696E223A5B5B22636861696E6564222C227B5C226E616D655C223A5C22636F6E746578743A73686F775C227D222C35302C302C305D5D7D7D',NULL);
 CREATE TABLE forj_counts (
     queue TEXT NOT NULL,
     state TEXT NOT NULL,
@@ -53,6 +53,7 @@ CREATE TABLE forj_jobs (
     tenant TEXT,
     priority INTEGER NOT NULL,
     enqueued_at INTEGER NOT NULL,
+    recency INTEGER,                -- minus enqueued_at, if it has a tenant
     controls TEXT NOT NULL,
     state TEXT NOT NULL,
     position INTEGER NOT NULL,      -- within its state: a priority, or a due, expiry or end time
@@ -66,26 +67,33 @@ CREATE TABLE forj_jobs (
     progress TEXT NOT NULL DEFAULT '',
     history TEXT NOT NULL DEFAULT ''
 );
-INSERT INTO "forj_jobs" VALUES(1,'lab.default','suspect','step:async',NULL,50,1798184419174,'','suspect',50,1798184419180,1798184419174,0,2,0,0,'','','[1,"lost",1798184419175,1798184419177,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798184419177,1798184419180,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+INSERT INTO "forj_jobs" VALUES(1,'lab.default','suspect','step:async',NULL,50,1798197578791,NULL,'','suspect',50,1798197578795,1798197578791,0,2,0,0,'','','[1,"lost",1798197578792,1798197578793,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798197578793,1798197578795,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
 ');
-INSERT INTO "forj_jobs" VALUES(2,'lab.default','succeeded','step:async',NULL,50,1798184419178,'','succeeded',1798184419181,1798184419181,1798184419178,1,0,0,0,'','','[1,"succeeded",1798184419180,1798184419181,"worker/3",{}]
+INSERT INTO "forj_jobs" VALUES(2,'lab.default','succeeded','step:async',NULL,50,1798197578794,NULL,'','succeeded',1798197578795,1798197578795,1798197578794,1,0,0,0,'','','[1,"succeeded",1798197578795,1798197578795,"worker/3",{}]
 ');
-INSERT INTO "forj_jobs" VALUES(3,'lab.default','failed','step:async',NULL,50,1798184419182,'','failed',1798184419183,1798184419183,1798184419182,1,0,0,0,'','','[1,"failed",1798184419183,1798184419183,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO "forj_jobs" VALUES(3,'lab.default','failed','step:async',NULL,50,1798197578796,NULL,'','failed',1798197578797,1798197578797,1798197578796,1,0,0,0,'','','[1,"failed",1798197578797,1798197578797,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO "forj_jobs" VALUES(4,'lab.default','retrying','step:async',NULL,50,1798184419183,'','retrying',1798184421187,1798184419187,1798184421187,1,0,0,0,'','','[1,"retried",1798184419186,1798184419187,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO "forj_jobs" VALUES(4,'lab.default','retrying','step:async',NULL,50,1798197578797,NULL,'','retrying',1798197580799,1798197578799,1798197580799,1,0,0,0,'','','[1,"retried",1798197578799,1798197578799,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO "forj_jobs" VALUES(5,'lab.default','snoozed','step:async',NULL,50,1798184419188,'','delayed',1798184421189,1798184419189,1798184421189,0,0,0,0,'','','[1,"snoozed",1798184419189,1798184419189,"worker/9",{}]
+INSERT INTO "forj_jobs" VALUES(5,'lab.default','snoozed','step:async',NULL,50,1798197578799,NULL,'','delayed',1798197580801,1798197578801,1798197580801,0,0,0,0,'','','[1,"snoozed",1798197578800,1798197578801,"worker/9",{}]
 ');
-INSERT INTO "forj_jobs" VALUES(6,'lab.default','relaying','stuck:python',NULL,50,1798184419190,'relay=0','succeeded',1798184419191,1798184419191,1798184419190,1,0,0,0,'','','[1,"succeeded",1798184419191,1798184419191,"worker/11",{}]
+INSERT INTO "forj_jobs" VALUES(6,'lab.default','relaying','stuck:python',NULL,50,1798197578801,NULL,'relay=0','succeeded',1798197578805,1798197578805,1798197578801,1,0,0,0,'','','[1,"succeeded",1798197578805,1798197578805,"worker/11",{}]
 ');
-INSERT INTO "forj_jobs" VALUES(7,'lab.default','running','step:async',NULL,50,1798184419192,'c//key=1,r/1/acme/smtp=1','running',1798184421194,1798184419193,1798184419192,0,0,0,0,'worker/13','1/3','');
-INSERT INTO "forj_jobs" VALUES(8,'lab.default','cancelling','step:async',NULL,50,1798184419193,'','running',1798184421194,1798184419194,1798184419193,0,0,0,1,'worker/14','','');
-INSERT INTO "forj_jobs" VALUES(9,'lab.default','parked','step:async',NULL,50,1798184419194,'c//key=1','parked',50,1798184419194,1798184419194,0,0,0,0,'c//key','','');
-INSERT INTO "forj_jobs" VALUES(10,'lab.default','cancelled','step:async',NULL,50,1798184419195,'','cancelled',1798184419196,1798184419196,1798184419195,0,0,0,0,'','','');
-INSERT INTO "forj_jobs" VALUES(11,'lab.default','delayed','step:async',NULL,50,1798184419197,'u/digest=0','delayed',3374984419197,1798184419197,3374984419197,0,0,0,0,'','','');
-INSERT INTO "forj_jobs" VALUES(12,'lab.default','waiting','step:async',NULL,7,1798184419198,'','waiting',7,1798184419198,1798184419198,0,0,0,0,'','','');
-INSERT INTO "forj_jobs" VALUES(13,'lab.default','detailed','login:echo','acme',50,1798184419199,'','waiting',50,1798184419199,1798184419199,0,0,0,0,'','','');
+INSERT INTO "forj_jobs" VALUES(7,'lab.default','running','step:async',NULL,50,1798197578806,NULL,'c//key=1,r/1/acme/smtp=1','running',1798197580808,1798197578807,1798197578806,0,0,0,0,'worker/13','1/3','');
+INSERT INTO "forj_jobs" VALUES(8,'lab.default','cancelling','step:async',NULL,50,1798197578807,NULL,'','running',1798197580808,1798197578808,1798197578807,0,0,0,1,'worker/14','','');
+INSERT INTO "forj_jobs" VALUES(9,'lab.default','parked','step:async',NULL,50,1798197578809,NULL,'c//key=1','parked',50,1798197578809,1798197578809,0,0,0,0,'c//key','','');
+INSERT INTO "forj_jobs" VALUES(10,'lab.default','cancelled','step:async',NULL,50,1798197578810,NULL,'','cancelled',1798197578810,1798197578810,1798197578810,0,0,0,0,'','','');
+INSERT INTO "forj_jobs" VALUES(11,'lab.default','delayed','step:async',NULL,50,1798197578811,NULL,'u/digest=0','delayed',3374997578811,1798197578811,3374997578811,0,0,0,0,'','','');
+INSERT INTO "forj_jobs" VALUES(12,'lab.default','waiting','step:async',NULL,7,1798197578813,NULL,'','waiting',7,1798197578813,1798197578813,0,0,0,0,'','','');
+INSERT INTO "forj_jobs" VALUES(13,'lab.default','detailed','login:echo','acme',50,1798197578813,-1798197578813,'','waiting',50,1798197578813,1798197578813,0,0,0,0,'','','');
+CREATE TABLE forj_labels (
+    seq INTEGER NOT NULL,
+    label BLOB NOT NULL,
+    queue TEXT NOT NULL,
+    PRIMARY KEY (seq, label)
+) WITHOUT ROWID;
+INSERT INTO "forj_labels" VALUES(13,X'C3A9007B787D003035633462613365','lab.default');
 CREATE TABLE forj_notes (
     queue TEXT NOT NULL,
     name TEXT NOT NULL,
@@ -94,6 +102,13 @@ CREATE TABLE forj_notes (
     PRIMARY KEY (queue, name)
 );
 INSERT INTO "forj_notes" VALUES('lab.default','u/digest','delayed',NULL);
+CREATE TABLE forj_parked (
+    queue TEXT NOT NULL,
+    key TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
+    PRIMARY KEY (queue, key)
+) WITHOUT ROWID;
+INSERT INTO "forj_parked" VALUES('lab.default','c//key',1);
 CREATE TABLE forj_slots (
     queue TEXT NOT NULL,
     key TEXT NOT NULL,
@@ -108,14 +123,22 @@ CREATE TABLE forj_starts (
     number INTEGER NOT NULL,
     PRIMARY KEY (queue, key, at, number)
 ) WITHOUT ROWID;
-INSERT INTO "forj_starts" VALUES('lab.default','r/1/acme/smtp',1798184419193,1);
+INSERT INTO "forj_starts" VALUES('lab.default','r/1/acme/smtp',1798197578807,1);
+CREATE TABLE forj_tenant_counts (
+    queue TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    state TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
+    PRIMARY KEY (queue, tenant, state)
+) WITHOUT ROWID;
+INSERT INTO "forj_tenant_counts" VALUES('lab.default','acme','waiting',1);
 CREATE TABLE forj_timers (
     queue TEXT NOT NULL,
     term TEXT NOT NULL,
     due_at INTEGER NOT NULL,
     PRIMARY KEY (queue, term)
 ) WITHOUT ROWID;
-INSERT INTO "forj_timers" VALUES('lab.default','r/1/acme/smtp=1',1798184419195);
+INSERT INTO "forj_timers" VALUES('lab.default','r/1/acme/smtp=1',1798197578809);
 CREATE TABLE forj_waiters (
     seq INTEGER PRIMARY KEY,
     queue TEXT NOT NULL,
@@ -127,6 +150,8 @@ CREATE TABLE forj_wakeups (queue TEXT PRIMARY KEY, wakeups INTEGER NOT NULL) WIT
 INSERT INTO "forj_wakeups" VALUES('lab.default',17);
 CREATE UNIQUE INDEX forj_jobs_by_id ON forj_jobs (queue, id);
 CREATE INDEX forj_jobs_by_state ON forj_jobs (queue, state, position);
+CREATE INDEX forj_jobs_by_tenant ON forj_jobs (queue, tenant, recency, id) WHERE tenant IS NOT NULL;
+CREATE INDEX forj_labels_in_order ON forj_labels (queue, label, seq);
 CREATE INDEX forj_waiters_by_key ON forj_waiters (queue, key, priority);
 CREATE INDEX forj_timers_by_time ON forj_timers (queue, due_at);
 CREATE INDEX forj_notes_by_time ON forj_notes (queue, expires_at) WHERE expires_at IS NOT NULL;

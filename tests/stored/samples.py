@@ -69,13 +69,16 @@ def fill(url):
 
 
 def dump_redis(client):
+    def text(raw):
+        return raw.decode(errors="surrogateescape")
+
     readers = {
         b"hash": client.hgetall,
         b"zset": lambda key: dict(client.zrange(key, 0, -1, withscores=True)),
     }
     return {
         key.decode(): {
-            name.decode(): value.decode() if isinstance(value, bytes) else int(value)
+            text(name): text(value) if isinstance(value, bytes) else int(value)
             for name, value in readers[client.type(key)](key).items()
         }
         for key in client.keys()  # noqa: SIM118
@@ -84,7 +87,12 @@ def dump_redis(client):
 
 def load_redis(client, sample):
     """A hash has texts, and a sorted set has numbers."""
-    for key, members in json.loads(sample.read_text()).items():
+
+    def raw(value):
+        return value.encode(errors="surrogateescape") if isinstance(value, str) else value
+
+    for key, stored in json.loads(sample.read_text()).items():
+        members = {raw(name): raw(value) for name, value in stored.items()}
         if all(isinstance(value, int) for value in members.values()):
             client.zadd(key, members)
         else:

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import chain, zip_longest
-from typing import Any, get_args
+from typing import Any
 from urllib.parse import unquote
 
 from forj.core.records import (
@@ -15,8 +15,9 @@ from forj.core.records import (
     decode_progress,
     status_of,
 )
+from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
+from forj.drivers.labels import labels_of
 from forj.drivers.protocol import (
-    PAGE,
     ChoreDone,
     Chores,
     Claim,
@@ -35,10 +36,10 @@ from forj.drivers.protocol import (
     Swap,
     count_by_status,
 )
+from forj.drivers.redis.browser import STATES, Browser, tenant_word
 from forj.drivers.redis.server import Server
 from forj.drivers.urls import StoreUrl
 
-_STATES: tuple[State, ...] = get_args(State)
 _ESCAPES = str.maketrans({"%": "%25", "{": "%7B", "}": "%7D"})
 
 
@@ -93,9 +94,19 @@ class RedisDriver:
             for job_id, fields in zip(ids, found, strict=True)
         ]
 
-    def scan(self, queue: str, cursor: str | None) -> tuple[list[str], str | None]:
-        following, ids = self._run("scan", queue, [cursor or "0", PAGE])
-        return _texts(ids), None if following == b"0" else following.decode()
+    def browse(
+        self, queue: str, path: Path, parts: Collection[Part], cursor: str | None, limit: int
+    ) -> Page[Row]:
+        return self._browser(queue).browse(path, parts, cursor, limit)
+
+    def tenants(self, queue: str, tenant: str | None, cursor: str | None) -> Page[TenantCount]:
+        return self._browser(queue).tenants(tenant, cursor)
+
+    def limits(self, queue: str, cursor: str | None) -> Page[LimitUse]:
+        return self._browser(queue).limits(cursor)
+
+    def refreshes(self, queue: str, cursor: str | None) -> Page[PendingRefresh]:
+        return self._browser(queue).refreshes(cursor)
 
     def latest(self, queue: str, state: State, offset: int, limit: int) -> list[str]:
         return _texts(self._run("latest", queue, [state, offset, limit])) if limit else []
@@ -138,8 +149,8 @@ class RedisDriver:
         return Chores([_chore(name.decode(), data) for name, data in taken], _optional(next_due_in))
 
     def stats(self, queue: str) -> Stats:
-        counts, due, next_retry_in, is_paused, relays, wait = self._run("stats", queue, _STATES)
-        by_state = zip(_STATES, counts, strict=True)
+        counts, due, next_retry_in, is_paused, relays, wait = self._run("stats", queue, STATES)
+        by_state = zip(STATES, counts, strict=True)
         return Stats(
             count_by_status(by_state, due),
             _optional(next_retry_in),
@@ -160,6 +171,9 @@ class RedisDriver:
     def close(self) -> None:
         self._server.close()
 
+    def _browser(self, queue: str) -> Browser:
+        return Browser(lambda script, arguments: self._run(script, queue, arguments))
+
     def _run(self, script: str, queue: str, arguments: Sequence[object]) -> Any:
         return self._server.run(script, _key(queue, "meta"), arguments)
 
@@ -168,7 +182,10 @@ def _job_arguments(jobs: Sequence[NewJob]) -> list[object]:
     arguments: list[object] = []
     for job_id, header, payload, priority, delay, at, controls in jobs:
         body = header.encoded + b"\n" + payload
-        arguments += (job_id, body, b"%02d" % priority, delay, at, controls)
+        filing = b"%02d" % priority
+        if header.tenant or header.metadata:
+            filing += b"\xff".join([tenant_word(header.tenant or ""), *labels_of(header), b""])
+        arguments += (job_id, body, filing, delay, at, controls)
     return arguments
 
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forj.core.bounds import MAX_HISTORY
-from forj.drivers import protocol
+from forj.drivers import browsing, protocol
 
 _FOLDER = Path(__file__).with_name("lua")
 _CONSTANTS = {
     "FORMAT_VERSION": protocol.FORMAT_VERSION,
     "STEP": protocol.STEP,
+    "PAGE": protocol.PAGE,
+    "PAGE_BYTES": browsing.PAGE_BYTES,
     "WAIT_SAMPLE": protocol.WAIT_SAMPLE,
     "MOST_TURNS": protocol.MOST_TURNS,
     "REVISION_LIFETIME": protocol.REVISION_LIFETIME,
@@ -36,8 +38,8 @@ def script(name: str) -> Script:
     """Put the constants and the layout after a script's flags, and expand `--include FILE`."""
     flags, _, body = _read(f"{name}.lua").partition("\n")
     constants = [f"local {key} = {json.dumps(value)}" for key, value in _CONSTANTS.items()]
-    body = re.sub(r"(?m)^--include (\S+)$", lambda match: _read(match[1]), body)
     source = "\n".join([flags, *constants, _read("layout.lua"), body])
+    source = re.sub(r"(?m)^--include (\S+)$", lambda match: _read(match[1]), source)
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 
 

@@ -12,8 +12,8 @@ from forj.core.records import (
     decode_progress,
     status_of,
 )
+from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
 from forj.drivers.protocol import (
-    PAGE,
     PAUSED,
     ChoreDone,
     Chores,
@@ -30,6 +30,7 @@ from forj.drivers.protocol import (
     Swap,
     count_by_status,
 )
+from forj.drivers.sql.browser import Browser
 from forj.drivers.sql.database import Access, Database
 from forj.drivers.sql.operations import OpenQueue
 from forj.drivers.sql.tables import queue_names
@@ -38,6 +39,7 @@ from forj.drivers.sql.transitions import Job
 
 class SqlDriver:
     queue_class = OpenQueue
+    browser_class = Browser
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -94,10 +96,23 @@ class SqlDriver:
         }
         return [records.get(job_id) for job_id in ids]
 
-    def scan(self, queue: str, cursor: str | None) -> tuple[list[str], str | None]:
-        with self._open(queue, "read") as opened:
-            ids = opened.tables.ids_after(cursor or "", PAGE)
-        return ids, ids[-1] if len(ids) == PAGE else None
+    def browse(
+        self, queue: str, path: Path, parts: Collection[Part], cursor: str | None, limit: int
+    ) -> Page[Row]:
+        with self._browser(queue) as browser:
+            return browser.browse(path, parts, cursor, limit)
+
+    def tenants(self, queue: str, tenant: str | None, cursor: str | None) -> Page[TenantCount]:
+        with self._browser(queue) as browser:
+            return browser.tenants(tenant, cursor)
+
+    def limits(self, queue: str, cursor: str | None) -> Page[LimitUse]:
+        with self._browser(queue) as browser:
+            return browser.limits(cursor)
+
+    def refreshes(self, queue: str, cursor: str | None) -> Page[PendingRefresh]:
+        with self._browser(queue) as browser:
+            return browser.refreshes(cursor)
 
     def latest(self, queue: str, state: State, offset: int, limit: int) -> list[str]:
         with self._open(queue, "read") as opened:
@@ -176,6 +191,11 @@ class SqlDriver:
             changed = [job for job in opened.tables.in_order(ids) if transition(opened, job)]
             opened.controller.save(changed)
             return [job.id for job in changed]
+
+    @contextmanager
+    def _browser(self, queue: str) -> Iterator[Browser]:
+        with self._database.transaction("read", queue) as transaction:
+            yield self.browser_class(transaction, queue)
 
     @contextmanager
     def _open(self, queue: str, access: Access) -> Iterator[OpenQueue]:

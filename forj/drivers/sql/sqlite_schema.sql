@@ -10,6 +10,7 @@ CREATE TABLE forj_jobs (
     tenant TEXT,
     priority INTEGER NOT NULL,
     enqueued_at INTEGER NOT NULL,
+    recency INTEGER,                -- minus enqueued_at, if it has a tenant
     controls TEXT NOT NULL,
     state TEXT NOT NULL,
     position INTEGER NOT NULL,      -- within its state: a priority, or a due, expiry or end time
@@ -25,6 +26,7 @@ CREATE TABLE forj_jobs (
 );
 CREATE UNIQUE INDEX forj_jobs_by_id ON forj_jobs (queue, id);
 CREATE INDEX forj_jobs_by_state ON forj_jobs (queue, state, position);
+CREATE INDEX forj_jobs_by_tenant ON forj_jobs (queue, tenant, recency, id) WHERE tenant IS NOT NULL;
 
 -- Apart from the job, because SQLite rewrites a whole row at each change.
 CREATE TABLE forj_bodies (
@@ -41,7 +43,25 @@ CREATE TABLE forj_counts (
     PRIMARY KEY (queue, state)
 ) WITHOUT ROWID;
 
--- Parked jobs. A partial index on forj_jobs would make SQLite plan its queries anew each time.
+-- A tenant has a row only for the states that it has jobs in.
+CREATE TABLE forj_tenant_counts (
+    queue TEXT NOT NULL,
+    tenant TEXT NOT NULL,
+    state TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
+    PRIMARY KEY (queue, tenant, state)
+) WITHOUT ROWID;
+
+-- Metadata, as `drivers/labels.py` has it.
+CREATE TABLE forj_labels (
+    seq INTEGER NOT NULL,
+    label BLOB NOT NULL,
+    queue TEXT NOT NULL,
+    PRIMARY KEY (seq, label)
+) WITHOUT ROWID;
+CREATE INDEX forj_labels_in_order ON forj_labels (queue, label, seq);
+
+-- Parked jobs. An index of one state's jobs would make SQLite plan its queries anew each time.
 CREATE TABLE forj_waiters (
     seq INTEGER PRIMARY KEY,
     queue TEXT NOT NULL,
@@ -49,6 +69,14 @@ CREATE TABLE forj_waiters (
     priority INTEGER NOT NULL
 );
 CREATE INDEX forj_waiters_by_key ON forj_waiters (queue, key, priority);
+
+-- How many waiters each key has, while it has any.
+CREATE TABLE forj_parked (
+    queue TEXT NOT NULL,
+    key TEXT NOT NULL,
+    jobs INTEGER NOT NULL,
+    PRIMARY KEY (queue, key)
+) WITHOUT ROWID;
 
 -- A concurrency limit has a row only while it has holders.
 CREATE TABLE forj_slots (

@@ -1,4 +1,4 @@
-"""One queue's jobs within one transaction. All SQL about jobs is here."""
+"""One queue's jobs within one transaction. All SQL that changes jobs is here."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from forj.core.records import State
+from forj.drivers.labels import labels_of
 from forj.drivers.protocol import NewJob
 from forj.drivers.sql.database import Transaction
 from forj.drivers.sql.transitions import Job
@@ -17,7 +18,7 @@ _MUTABLE = _COLUMNS[_COLUMNS.index("state") :]
 SELECT_JOBS = f"SELECT {', '.join(_COLUMNS)} FROM forj_jobs WHERE"
 _UPDATE = f"UPDATE forj_jobs SET {', '.join(f'{name} = ?' for name in _MUTABLE)} WHERE seq = ?"
 _update_values = attrgetter(*_MUTABLE, "seq")
-_FOREVER = 2**62
+FOREVER = 2**62
 
 
 class Body(NamedTuple):
@@ -34,7 +35,6 @@ def queue_names(transaction: Transaction) -> list[str]:
 class QueueTables:
     """Loads jobs and saves them, keeping the counts in step with their states."""
 
-    id_table = "forj_jobs"  # the one with an index of ids
     select_by_id = SELECT_JOBS + " queue = ? AND id {}"
     add_to_count = (
         "INSERT INTO forj_counts VALUES (?, ?, ?) "
@@ -48,6 +48,9 @@ class QueueTables:
         self._queue = queue
         self._stored_states: dict[int, State] = {}
         self._deltas: Counter[State] = Counter()
+        self._tenant_deltas: Counter[tuple[str, State]] = Counter()
+        self._parked_on: dict[int, str] = {}
+        self._parked_deltas: Counter[str] = Counter()
 
     def by_id(self, ids: Sequence[str]) -> dict[str, Job]:
         rows = self._transaction.look_up(self.select_by_id, self._queue, ids)
@@ -69,7 +72,7 @@ class QueueTables:
         condition = "state = ? AND position > ? ORDER BY position, seq LIMIT ?"
         return self._load(condition, (state, position, limit))
 
-    def first(self, state: State, limit: int, up_to: int = _FOREVER) -> list[Job]:
+    def first(self, state: State, limit: int, up_to: int = FOREVER) -> list[Job]:
         """The jobs at the head of a state, as far as the position `up_to`."""
         condition = "state = ? AND position <= ? ORDER BY position, seq LIMIT ?"
         return self._load(condition, (state, up_to, limit)) if limit > 0 else []
@@ -84,10 +87,6 @@ class QueueTables:
             return []
         among, values = self._transaction.among([seq for (seq,) in rows])
         return self._jobs(self._transaction.query(f"{SELECT_JOBS} seq {among}", values))
-
-    def ids_after(self, last: str, limit: int) -> list[str]:
-        sql = f"SELECT id FROM {self.id_table} WHERE queue = ? AND id > ? ORDER BY id LIMIT ?"
-        return [job_id for (job_id,) in self._transaction.query(sql, (self._queue, last, limit))]
 
     def heads(self, states: Sequence[State]) -> dict[State, int]:
         """The first position in each of these states that has any job."""
@@ -120,24 +119,32 @@ class QueueTables:
     def insert(self, jobs: Sequence[NewJob]) -> None:
         now = self.now
         ((last,),) = self._transaction.query("SELECT coalesce(max(seq), 0) FROM forj_jobs")
-        rows, bodies = [], []
+        rows, bodies, labels = [], [], []
         for seq, (job_id, header, payload, priority, delay, at, controls) in enumerate(
             jobs, last + 1
         ):
             due_at = max(now + delay, at)
             state: State = "delayed" if due_at > now else "waiting"
             fixed = (seq, self._queue, job_id, header.name, header.tenant, priority, now, controls)
-            rows.append((*fixed, state, due_at if due_at > now else priority, now, due_at))
+            position, recency = due_at if due_at > now else priority, header.tenant and -now
+            rows.append((*fixed, state, position, now, due_at, recency))
             bodies.append((seq, header.encoded, payload))
             self._deltas[state] += 1
+            if header.tenant:
+                self._tenant_deltas[header.tenant, state] += 1
+            if header.metadata:
+                labels += [(seq, label, self._queue) for label in labels_of(header)]
         self._transaction.execute_many(
             "INSERT INTO forj_jobs (seq, queue, id, name, tenant, priority, enqueued_at, controls, "
-            "state, position, changed_at, due_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "state, position, changed_at, due_at, recency) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             rows,
         )
         self._transaction.execute_many(
             "INSERT INTO forj_bodies (seq, header, payload) VALUES (?, ?, ?)", bodies
         )
+        if labels:
+            self._transaction.execute_many("INSERT INTO forj_labels VALUES (?, ?, ?)", labels)
         self.has_new_work |= bool(jobs)
 
     def save(self, jobs: Sequence[Job]) -> list[tuple[Job, State]]:
@@ -148,6 +155,7 @@ class QueueTables:
         moved = [
             (job, stored[job.seq]) for job in jobs if job.controls and job.state != stored[job.seq]
         ]
+        self._move_tenants(jobs)
         entered = Counter([job.state for job in jobs])
         self._deltas.update(entered)
         self._deltas.subtract(Counter([stored[job.seq] for job in jobs]))
@@ -159,9 +167,12 @@ class QueueTables:
         for job, left in moved:
             if left == "parked":
                 self._transaction.execute("DELETE FROM forj_waiters WHERE seq = ?", (job.seq,))
+                self._parked_deltas[self._parked_on.pop(job.seq)] -= 1
             elif job.state == "parked":
                 waiter = (job.seq, self._queue, job.token, job.priority)
                 self._transaction.execute("INSERT INTO forj_waiters VALUES (?, ?, ?, ?)", waiter)
+                self._parked_on[job.seq] = job.token
+                self._parked_deltas[job.token] += 1
         return moved
 
     def save_started(self, jobs: Sequence[Job]) -> None:
@@ -169,6 +180,7 @@ class QueueTables:
         if not jobs:
             return
         self._deltas.subtract(Counter([self._stored_states[job.seq] for job in jobs]))
+        self._move_tenants(jobs)
         self._deltas["running"] += len(jobs)
         seqs, started = [job.seq for job in jobs], jobs[0]
         self._stored_states.update(dict.fromkeys(seqs, "running"))
@@ -184,13 +196,41 @@ class QueueTables:
 
     def delete(self, jobs: Sequence[Job]) -> None:
         self._deltas.subtract(job.state for job in jobs)
+        self._tenant_deltas.subtract((job.tenant, job.state) for job in jobs if job.tenant)
         among, values = self._transaction.among([job.seq for job in jobs])
-        for table in ("forj_jobs", "forj_bodies") if jobs else ():
+        for table in ("forj_jobs", "forj_bodies", "forj_labels") if jobs else ():
             self._transaction.execute(f"DELETE FROM {table} WHERE seq {among}", values)
 
     def save_counts(self) -> None:
         if changes := [(self._queue, state, n) for state, n in self._deltas.items() if n]:
             self._transaction.execute_many(self.add_to_count, changes)
+        if by_tenant := [(self._queue, *key, n) for key, n in self._tenant_deltas.items() if n]:
+            self._count_tenants(by_tenant)
+        if parked := [(self._queue, key, n) for key, n in self._parked_deltas.items() if n]:
+            self._add_sparsely("forj_parked", ("queue", "key"), parked)
+
+    def _count_tenants(self, changes: Sequence[tuple[Any, ...]]) -> None:
+        self._add_sparsely("forj_tenant_counts", ("queue", "tenant", "state"), changes)
+
+    def _add_sparsely(
+        self, table: str, key: Sequence[str], changes: Sequence[tuple[Any, ...]]
+    ) -> None:
+        """Each change is a key and a number. A count that comes to 0 loses its row."""
+        self._transaction.execute_many(
+            f"INSERT INTO {table} AS tally VALUES ({'?, ' * len(key)}?) "
+            f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET jobs = tally.jobs + excluded.jobs",
+            changes,
+        )
+        self._transaction.execute_many(
+            f"DELETE FROM {table} WHERE {' = ? AND '.join(key)} = ? AND jobs = 0",
+            [change[:-1] for change in changes if change[-1] < 0],
+        )
+
+    def _move_tenants(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            if job.tenant:
+                self._tenant_deltas[job.tenant, self._stored_states[job.seq]] -= 1
+                self._tenant_deltas[job.tenant, job.state] += 1
 
     def _load(self, condition: str, parameters: Sequence[object]) -> list[Job]:
         sql = f"{SELECT_JOBS} queue = ? AND {condition}"
@@ -199,4 +239,5 @@ class QueueTables:
     def _jobs(self, rows: list[Any]) -> list[Job]:
         jobs = list(starmap(Job, rows))
         self._stored_states.update({job.seq: job.state for job in jobs})
+        self._parked_on.update({job.seq: job.token for job in jobs if job.state == "parked"})
         return jobs

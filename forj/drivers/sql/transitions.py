@@ -21,6 +21,7 @@ class Job:
 
     seq: int
     id: str
+    tenant: str | None
     priority: int
     enqueued_at: int
     controls: str

@@ -1,5 +1,6 @@
--- Store the jobs in ARGV from `offset` on: for each, id, body, priority (two digits), delay, time
--- and controls. Returns, for each that has a twin: its index from 0, the twin's id and its header.
+-- Store the jobs in ARGV from `offset` on: for each, id, body, filing, delay, time and controls.
+-- A filing is two digits of priority; then, if the job has either, its tenant and its labels, each
+-- followed by 0xFF. Returns, for each that has a twin: its index from 0, the twin's id and header.
 local function insert(offset)
   local count = (#ARGV - offset) / 6
   if count == 0 then return {} end
@@ -8,13 +9,15 @@ local function insert(offset)
   local stored = redis.call('HMGET', BODIES, unpack(ids))
   local sequence = redis.call('HINCRBY', META, 'sequence', count) - count
 
-  local jobs, bodies, pushed, duplicates = {}, {}, {}, {}
+  local jobs, bodies, pushed, duplicates, labelled = {}, {}, {}, {}, {}
   for i = 1, count do
-    local id, body, priority, delay, at, controls = unpack(ARGV, offset + 6 * i - 5, offset + 6 * i)
+    local id, body, filing, delay, at, controls = unpack(ARGV, offset + 6 * i - 5, offset + 6 * i)
+    local priority, tenant, labels = filing, '', ''
+    if #filing > 2 then priority, tenant, labels = string.match(filing, '^(..)([^\255]*)\255(.*)') end
     local due_at = (delay == '0' and at == '0') and NOW or digits(math.max(now + delay, at))
     local job = {
       id = id, state = due_at == NOW and 'waiting' or 'delayed',
-      rank = priority .. string.format('%013d', sequence + i),
+      rank = priority .. string.format('%013d', sequence + i), tenant = tenant,
       enqueued_at = NOW, changed_at = NOW, due_at = due_at, controls = controls,
       attempts = '0', losses = '0', unknown_since = '0', cancelling = '0', token = '', history = '',
     }
@@ -28,12 +31,17 @@ local function insert(offset)
       if controls ~= '' and job.state == 'waiting' then park_if_blocked(job) end
       local n = #jobs
       jobs[n + 1], bodies[2 * n + 1], bodies[2 * n + 2], pushed[id] = job, id, body, body
+      if labels ~= '' then
+        n = #labelled
+        labelled[n + 1], labelled[n + 2] = id, labels
+      end
     end
   end
 
   if #jobs > 0 then
     stamp_format()
     redis.call('HSET', BODIES, unpack(bodies))
+    if #labelled > 0 then add_labels(labelled) end
     save(jobs)
   end
   return duplicates

@@ -7,6 +7,7 @@
 --   progress  hash: id -> what its handler last reported
 --   notes     hash: name -> text; `expiries` is a sorted set of those that have a lifetime
 --   <state>   a sorted set of ids for each state; see `score`
+-- indexes.lua has the keys for tenants and metadata.
 --
 -- Numbers stay strings wherever they are stored, since Lua would round or slowly reformat them.
 
@@ -32,12 +33,13 @@ local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 local NOW = digits(now)
 
 local function decode(id, text)
-  local state, rank, enqueued_at, changed_at, due_at, attempts, losses, unknown_since, cancelling,
-    controls, token, history_at = string.match(
-      text, '^(%l+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%S*) ([^\n]*)\n()')
+  local state, rank, tenant, enqueued_at, changed_at, due_at, attempts, losses, unknown_since,
+    cancelling, controls, token, history_at = string.match(
+      text, '^(%l+) (%d+)@?(%S*) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d) (%S*) ([^\n]*)\n()')
   return {
     id = id, stored_state = state, state = state,
     rank = rank, -- two digits of priority, then thirteen of dispatch order
+    tenant = tenant, -- empty for none
     enqueued_at = enqueued_at, changed_at = changed_at, due_at = due_at,
     attempts = attempts, losses = losses, unknown_since = unknown_since,
     cancelling = cancelling, controls = controls, token = token, stored_token = token,
@@ -47,7 +49,8 @@ local function decode(id, text)
 end
 
 local function encode(job)
-  return job.state .. ' ' .. job.rank .. ' ' .. job.enqueued_at .. ' ' .. job.changed_at .. ' '
+  local rank = job.tenant == '' and job.rank or job.rank .. '@' .. job.tenant
+  return job.state .. ' ' .. rank .. ' ' .. job.enqueued_at .. ' ' .. job.changed_at .. ' '
     .. job.due_at .. ' ' .. job.attempts .. ' ' .. job.losses .. ' ' .. job.unknown_since .. ' '
     .. job.cancelling .. ' ' .. job.controls .. ' ' .. job.token .. '\n' .. job.history
 end
@@ -110,7 +113,10 @@ local function group(groups, key)
   return found
 end
 
+--include indexes.lua
+
 local function remove(state, ids)
+  unindex(ids)
   for _, key in ipairs({JOBS, BODIES, RESULTS, PREFIX .. 'progress'}) do
     redis.call('HDEL', key, unpack(ids))
   end
@@ -133,7 +139,7 @@ end
 -- Write up to STEP jobs and move them between the states' sets, in a few commands for them all.
 local function write(jobs)
   if #jobs == 0 then return end
-  local fields, leaving, entering = {}, {}, {}
+  local fields, leaving, entering, owned = {}, {}, {}, {}
   for i = 1, #jobs do
     local job = jobs[i]
     fields[2 * i - 1], fields[2 * i] = job.id, encode(job)
@@ -147,8 +153,10 @@ local function write(jobs)
       local n = #entries
       entries[n + 1], entries[n + 2] = position, job.id
     end
-    job.stored_state = job.state
+    if job.tenant ~= '' and job.stored_state ~= job.state then owned[#owned + 1] = job end
   end
+  if #owned > 0 then reindex(owned) end
+  for i = 1, #jobs do jobs[i].stored_state = jobs[i].state end
   redis.call('HSET', JOBS, unpack(fields))
   for state, ids in pairs(leaving) do
     redis.call('ZREM', PREFIX .. state, unpack(ids))

@@ -6,9 +6,11 @@ unique key, a count) is written here in a way that is safe beside one that has y
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from forj.core.errors import Outage, TwinPending
 from forj.drivers.protocol import Duplicate, NewJob
+from forj.drivers.sql.browser import Browser
 from forj.drivers.sql.database import Transaction
 from forj.drivers.sql.operations import OpenQueue
 from forj.drivers.sql.postgres.errors import LOCK_TIMEOUT
@@ -16,7 +18,9 @@ from forj.drivers.sql.postgres.pushes import decode_twins, encode_jobs
 from forj.drivers.sql.postgres.session import Statement
 from forj.drivers.sql.registers import Registers
 from forj.drivers.sql.tables import SELECT_JOBS, QueueTables
+from forj.drivers.sql.transitions import Job
 
+FOLD = "SELECT forj.fold_counts(?)"
 _SET_LOCK_TIMEOUT = "SELECT set_config('lock_timeout', ?, true)"
 # The waiting is done by the one dispatch that must, while it holds no lock, connection or thread.
 _IMPATIENT: Statement = (_SET_LOCK_TIMEOUT, ["5ms"])
@@ -50,9 +54,25 @@ def minding_twins(jobs: Sequence[NewJob] | None = None) -> Iterator[None]:
 
 
 class _Tables(QueueTables):
-    id_table = "forj.bodies"
     add_to_count = "INSERT INTO forj.deltas VALUES (?, ?, ?)"
     select_by_id = SELECT_JOBS + " seq = (SELECT seq FROM forj.bodies WHERE queue = ? AND id {})"
+    _has_deleted = False
+
+    def delete(self, jobs: Sequence[Job]) -> None:
+        super().delete(jobs)
+        self._has_deleted |= bool(jobs)
+
+    def _count_tenants(self, changes: Sequence[tuple[Any, ...]]) -> None:
+        sql = "INSERT INTO forj.tenant_deltas VALUES (?, ?, ?, ?)"
+        self._transaction.execute_many(sql, changes)
+        if self._has_deleted:  # so that a tenant's rows go with its last job
+            self._transaction.execute(FOLD, (self._queue,))
+
+
+class PostgresBrowser(Browser):
+    index_table = "forj.bodies"
+    tenant_table = "forj.tenant_totals"
+    seeks_to_seq = True
 
 
 class _Registers(Registers):

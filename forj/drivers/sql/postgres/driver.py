@@ -24,6 +24,8 @@ from forj.drivers.protocol import (
 from forj.drivers.sql.driver import SqlDriver
 from forj.drivers.sql.postgres.database import PostgresDatabase
 from forj.drivers.sql.postgres.dialect import (
+    FOLD,
+    PostgresBrowser,
     PostgresQueue,
     minding_twins,
     push_statements,
@@ -47,9 +49,8 @@ _JOINED_PUSH = (
     "SELECT forj.push(%(q)s, CAST(CAST(%(rows)s AS text) AS jsonb), %(data)s, "
     f"forj.clock({FORMAT_VERSION}))"
 )
-_FOLD = "SELECT forj.fold_counts(?)"
 
-_PUSHES_PER_FOLD = 500  # so that counting stays quick while no worker trims
+_DELTAS_PER_FOLD = 500  # so that counting stays quick while no worker trims
 _LONGEST_BOOKMARK = 1.0
 
 _RISKS = {
@@ -74,6 +75,7 @@ class _Bookmark:
 
 class PostgresDriver(SqlDriver):
     queue_class = PostgresQueue
+    browser_class = PostgresBrowser
     known_identity: str | None = None
 
     def __init__(self, url: StoreUrl) -> None:
@@ -94,8 +96,8 @@ class PostgresDriver(SqlDriver):
         ]
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
-        if random.randrange(_PUSHES_PER_FOLD) == 0:
-            self._postgres.call(_BEGIN_UNLOCKED, (_FOLD, [queue]))
+        if random.randrange(_DELTAS_PER_FOLD) < len({None, *(job.header.tenant for job in jobs)}):
+            self._postgres.call(_BEGIN_UNLOCKED, (FOLD, [queue]))
         with minding_twins(jobs):
             if any(job.controls and parse_controls(job.controls).limits for job in jobs):
                 return super().push(queue, jobs)
@@ -155,7 +157,7 @@ class PostgresDriver(SqlDriver):
             return super().swap(queue, swap, jobs)
 
     def trim(self, queue: str, retention: Retention) -> int:
-        self._postgres.call(_BEGIN_UNLOCKED, (_FOLD, [queue]))
+        self._postgres.call(_BEGIN_UNLOCKED, (FOLD, [queue]))
         return super().trim(queue, retention)
 
     def recognises(self, identity: str) -> bool:

@@ -33,11 +33,23 @@ CREATE TABLE forj.bodies (
     seq bigint PRIMARY KEY,
     queue text COLLATE "C" NOT NULL,
     id text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C",
+    recency bigint, -- minus the enqueue time, if it has a tenant
     header bytea NOT NULL,
     result bytea,
     payload bytea NOT NULL
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
 CREATE UNIQUE INDEX bodies_by_id ON forj.bodies (queue, id) WHERE id IS NOT NULL;
+CREATE INDEX bodies_by_tenant ON forj.bodies (queue, tenant, recency, id) WHERE tenant IS NOT NULL;
+
+-- Metadata, as `drivers/labels.py` has it.
+CREATE TABLE forj.labels (
+    seq bigint NOT NULL,
+    label bytea NOT NULL,
+    queue text COLLATE "C" NOT NULL
+) WITH (autovacuum_vacuum_scale_factor = 0.02, vacuum_truncate = false);
+CREATE INDEX labels_by_job ON forj.labels (seq);
+CREATE INDEX labels_in_order ON forj.labels (queue, label, seq) WHERE label IS NOT NULL;
 
 -- A change of a count is only ever appended, so that no transaction waits for another's.
 CREATE TABLE forj.deltas (
@@ -62,6 +74,28 @@ FROM (
 ) AS parts
 GROUP BY queue, state;
 
+-- The same for each tenant, but a total of 0 has no row.
+CREATE TABLE forj.tenant_deltas (
+    queue text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    state text COLLATE "C" NOT NULL,
+    jobs bigint NOT NULL
+) WITH (vacuum_truncate = false);
+CREATE INDEX tenant_deltas_by_tenant ON forj.tenant_deltas (queue, tenant);
+
+CREATE TABLE forj.tenant_totals (
+    queue text COLLATE "C" NOT NULL,
+    tenant text COLLATE "C" NOT NULL,
+    state text COLLATE "C" NOT NULL,
+    jobs bigint NOT NULL,
+    PRIMARY KEY (queue, tenant, state)
+) WITH (vacuum_truncate = false);
+
+CREATE VIEW forj.tenant_counts AS
+SELECT queue, tenant, state, sum(jobs)::bigint AS jobs
+FROM (SELECT * FROM forj.tenant_totals UNION ALL SELECT * FROM forj.tenant_deltas) AS parts
+GROUP BY queue, tenant, state;
+
 -- Parked jobs.
 CREATE TABLE forj.waiters (
     seq bigint PRIMARY KEY,
@@ -70,6 +104,14 @@ CREATE TABLE forj.waiters (
     priority integer NOT NULL
 ) WITH (vacuum_truncate = false);
 CREATE INDEX waiters_by_key ON forj.waiters (queue, key, priority, seq) WHERE key IS NOT NULL;
+
+-- How many waiters each key has, while it has any.
+CREATE TABLE forj.parked (
+    queue text COLLATE "C" NOT NULL,
+    key text COLLATE "C" NOT NULL,
+    jobs bigint NOT NULL,
+    PRIMARY KEY (queue, key)
+) WITH (vacuum_truncate = false);
 
 -- A concurrency limit has a row only while it has holders.
 CREATE TABLE forj.slots (

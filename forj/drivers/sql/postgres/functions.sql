@@ -54,11 +54,26 @@ CREATE CONSTRAINT TRIGGER wake_at_commit AFTER INSERT ON forj.deltas
 DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.wakes) EXECUTE FUNCTION forj.wake_at_commit();
 
 CREATE OR REPLACE FUNCTION forj.fold_counts(for_queue text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    spent tid[];
 BEGIN
     IF pg_try_advisory_xact_lock(forj.lock_key('counts', for_queue)) THEN
         WITH folded AS (DELETE FROM forj.deltas WHERE queue = for_queue RETURNING state, jobs)
         INSERT INTO forj.totals SELECT for_queue, state, sum(jobs) FROM folded GROUP BY state
         ON CONFLICT (queue, state) DO UPDATE SET jobs = totals.jobs + excluded.jobs;
+
+        WITH folded AS (
+            DELETE FROM forj.tenant_deltas WHERE ctid = ANY(ARRAY(
+                SELECT ctid FROM forj.tenant_deltas WHERE queue = for_queue LIMIT 100000
+            )) RETURNING tenant, state, jobs
+        ), summed AS (
+            INSERT INTO forj.tenant_totals AS total
+            SELECT for_queue, tenant, state, sum(jobs) FROM folded GROUP BY tenant, state
+            ON CONFLICT (queue, tenant, state) DO UPDATE SET jobs = total.jobs + excluded.jobs
+            RETURNING ctid AS place, jobs
+        )
+        SELECT ARRAY(SELECT place FROM summed WHERE jobs = 0) INTO spent;
+        DELETE FROM forj.tenant_totals WHERE ctid = ANY(spent);
     END IF;
 END $$;
 
@@ -90,12 +105,15 @@ BEGIN
         SELECT nextval('forj.jobs_seq_seq') AS seq, (job->>0)::integer AS index, job->>1 AS id,
             job->>2 AS name, job->>3 AS tenant, (job->>4)::integer AS priority,
             greatest(now + (job->>5)::bigint, (job->>6)::bigint) AS due_at, job->>7 AS controls,
+            job->11 AS labels,
             substr(bytes, (job->>8)::integer, (job->>9)::integer) AS header,
             substr(bytes, (job->>8)::integer + (job->>9)::integer, (job->>10)::integer) AS payload
         FROM jsonb_array_elements(jobs) AS job
     ), admitted AS (
-        INSERT INTO forj.bodies (seq, queue, id, header, payload)
-        SELECT seq, for_queue, id, header, payload FROM given ON CONFLICT DO NOTHING RETURNING seq
+        INSERT INTO forj.bodies (seq, queue, id, tenant, recency, header, payload)
+        SELECT seq, for_queue, id, tenant, CASE WHEN tenant IS NOT NULL THEN -now END,
+            header, payload
+        FROM given ON CONFLICT DO NOTHING RETURNING seq
     ), stored AS (
         INSERT INTO forj.jobs (
             seq, queue, id, name, tenant, priority, controls, enqueued_at, changed_at, due_at,
@@ -104,7 +122,14 @@ BEGIN
         SELECT seq, for_queue, id, name, tenant, priority, controls, now, now, due_at,
             CASE WHEN due_at > now THEN 'delayed' ELSE 'waiting' END,
             CASE WHEN due_at > now THEN due_at ELSE priority END
-        FROM given WHERE (seq IN (SELECT seq FROM admitted)) IS TRUE RETURNING state
+        FROM given WHERE (seq IN (SELECT seq FROM admitted)) IS TRUE RETURNING tenant, state
+    ), labelled AS (
+        INSERT INTO forj.labels SELECT seq, decode(label, 'hex'), for_queue
+        FROM given, jsonb_array_elements_text(labels) AS label
+        WHERE labels <> '[]' AND (seq IN (SELECT seq FROM admitted)) IS TRUE
+    ), owned AS (
+        INSERT INTO forj.tenant_deltas SELECT for_queue, tenant, state, count(*) FROM stored
+        WHERE tenant IS NOT NULL GROUP BY tenant, state
     ), counted AS (
         INSERT INTO forj.deltas SELECT for_queue, state, count(*), true FROM stored GROUP BY state
     )
@@ -114,8 +139,8 @@ END $$;
 
 -- It only inserts, so it can run in an application's transaction, and holds up nothing but a twin.
 -- Each job is [index, id, name, tenant, priority, delay, time, controls, where its header begins
--- in `bytes`, that header's length, its payload's length, its unique key, that key's window].
--- Returns [index, id, header] of each twin.
+-- in `bytes`, that header's length, its payload's length, its labels in hex, its unique key,
+-- that key's window]. Returns [index, id, header] of each twin.
 CREATE OR REPLACE FUNCTION forj.push(
     for_queue text, jobs jsonb, bytes bytea, now bigint
 ) RETURNS text LANGUAGE plpgsql
@@ -126,21 +151,21 @@ DECLARE
     indexes integer[] := '{}';
     twins text[] := '{}';
 BEGIN
-    IF NOT jobs @? 'strict $[*] ? (@.size() > 11)' THEN
+    IF NOT jobs @? 'strict $[*] ? (@.size() > 12)' THEN
         indexes := forj.insert_jobs(for_queue, jobs, bytes, now);
         IF indexes = '{}' THEN RETURN '[]'; END IF;
         twins := ARRAY(SELECT jobs->index->>1 FROM unnest(indexes) AS index);
     ELSE
         FOR job IN SELECT jsonb_array_elements(jobs) LOOP
-            holder := CASE WHEN job->>11 IS NOT NULL THEN
-                forj.take_key(for_queue, job->>11, job->>1, (job->>12)::bigint, now) END;
+            holder := CASE WHEN job->>12 IS NOT NULL THEN
+                forj.take_key(for_queue, job->>12, job->>1, (job->>13)::bigint, now) END;
             IF holder <> job->>1 THEN
                 PERFORM FROM forj.bodies WHERE queue = for_queue AND id = job->>1;
                 IF FOUND THEN holder := job->>1; END IF;
             ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now) = '{}' THEN
                 CONTINUE;
             ELSIF holder IS NULL THEN
-                DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>11;
+                DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>12;
             END IF;
             indexes := indexes || (job->>0)::integer;
             twins := twins || coalesce(holder, job->>1);
@@ -201,6 +226,8 @@ DECLARE
     head tid[] := '{}';
     last bigint[] := ARRAY[coalesce(priorities[1], -1), coalesce(seqs[1], 0)];
     is_plain boolean;
+    ended_for text[]; -- tenants, one for each job
+    started_for text[];
 BEGIN
     WITH ended AS (
         UPDATE forj.jobs AS job
@@ -215,9 +242,11 @@ BEGIN
             ) AS found
         WHERE job.ctid = found.ctid AND job.token = done.token
             AND job.controls = '' AND job.history = '' AND job.cancelling = 0
-        RETURNING job.id, done.result
+        RETURNING job.id, job.tenant, done.result
     )
-    SELECT coalesce(array_agg(id), '{}'), array_agg(result) INTO settled, results FROM ended;
+    SELECT coalesce(array_agg(id), '{}'), array_agg(result),
+        array_agg(tenant) FILTER (WHERE tenant IS NOT NULL)
+    INTO settled, results, ended_for FROM ended;
     IF '' <> ANY(results) THEN
         UPDATE forj.bodies AS body SET result = decode(done.result, 'hex')
         FROM unnest(settled, results) AS done (id, result), LATERAL (
@@ -261,11 +290,13 @@ BEGIN
             FROM unnest(head) AS place,
                 LATERAL (SELECT changed_at FROM forj.jobs WHERE ctid = place LIMIT 1) AS ready
             WHERE job.ctid = place
-            RETURNING seq, id, priority, attempts, unknown_since, ready.changed_at AS ready_at
+            RETURNING seq, id, tenant, priority, attempts, unknown_since,
+                ready.changed_at AS ready_at
         )
         SELECT coalesce(array_agg(id), '{}'), array_agg(header), array_agg(payload),
-            array_agg(ARRAY[priority, seq, attempts, ready_at, unknown_since])
-        INTO ids, headers, payloads, numbers
+            array_agg(ARRAY[priority, seq, attempts, ready_at, unknown_since]),
+            array_agg(tenant) FILTER (WHERE tenant IS NOT NULL)
+        INTO ids, headers, payloads, numbers, started_for
         FROM started, LATERAL (
             SELECT header, payload FROM forj.bodies WHERE seq = started.seq LIMIT 1
         ) AS body;
@@ -290,4 +321,12 @@ BEGIN
             VALUES ('waiting', -started), ('running', started - ended), ('succeeded', ended)
         ) AS changes (state, change)
     WHERE change <> 0;
+    IF started_for IS NOT NULL OR ended_for IS NOT NULL THEN
+        INSERT INTO forj.tenant_deltas SELECT for_queue, tenant, state, sum(change)
+        FROM (
+            VALUES (started_for, 'waiting', -1), (started_for, 'running', 1),
+                (ended_for, 'running', -1), (ended_for, 'succeeded', 1)
+        ) AS changes (tenants, state, change), unnest(tenants) AS tenant
+        GROUP BY tenant, state HAVING sum(change) <> 0;
+    END IF;
 END $$;

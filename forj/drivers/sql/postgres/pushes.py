@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from forj.core.controls import parse_controls
 from forj.core.records import decode_header
+from forj.drivers.labels import labels_of
 from forj.drivers.protocol import Duplicate, NewJob
 
 
@@ -12,8 +13,9 @@ def encode_jobs(jobs: Sequence[NewJob]) -> tuple[str, bytes]:
     rows, parts, start = [], [], 1
     for index, (job_id, header, payload, priority, delay, at, controls) in enumerate(jobs):
         encoded = header.encoded
+        labels = [label.hex() for label in labels_of(header)] if header.metadata else []
         row = [index, job_id, header.name, header.tenant, priority, delay, at, controls]
-        row += [start, len(encoded), len(payload)]
+        row += [start, len(encoded), len(payload), labels]
         if controls and (unique := parse_controls(controls).unique):
             row += unique
         rows.append(row)

@@ -1,0 +1,100 @@
+#!lua flags=no-writes
+-- One page of the jobs on a path.
+--
+-- ARGV: limit, the parts that are wanted (as one text), the kind of walk, then what that takes
+-- Returns: now, where the walk goes on (empty at its end), the ids, the first lines of their jobs
+--          as one text, and a list for each part: headers, histories, payloads, results
+
+local limit = tonumber(ARGV[1])
+
+-- Lua's own `<` follows the server's locale, and a sorted set does not.
+local function is_after(a, b)
+  for i = 1, math.min(#a, #b) do
+    local x, y = string.byte(a, i), string.byte(b, i)
+    if x ~= y then return x > y end
+  end
+  return #a > #b
+end
+
+-- Each walk returns ids, a function that says how to go on after the first n of them, and any of
+-- their jobs' texts that it has come by.
+local walks = {}
+
+-- Takes a cursor of HSCAN (or "end"), and ids to read first. HSCAN cannot be told to stop at a
+-- job, so what it has found beyond the page is carried to the next.
+function walks.scan(cursor)
+  local ids, texts = {unpack(ARGV, 5)}, {}
+  for _ = 1, 4 do
+    if cursor == 'end' or #ids >= limit then break end
+    local page = redis.call('HSCAN', JOBS, cursor, 'COUNT', limit - #ids)
+    local found = page[2]
+    cursor = page[1] == '0' and 'end' or page[1]
+    for i = 1, #found, 2 do
+      local n = #ids + 1
+      ids[n], texts[n] = found[i], found[i + 1]
+    end
+  end
+  return ids, function(n)
+    if cursor == 'end' and n == #ids then return {} end
+    local rest = {cursor}
+    for i = n + 1, #ids do rest[#rest + 1] = ids[i] end
+    return rest
+  end, texts
+end
+
+-- Takes a set that is sorted by text, and the ends of a range.
+function walks.range(name, to, from)
+  local entries, ids = redis.call('ZRANGE', PREFIX .. name, from, to, 'BYLEX', 'LIMIT', 0, limit), {}
+  for i = 1, #entries do ids[i] = string.match(entries[i], '\255(.*)') end
+  return ids, function(n) return n == #ids and n < limit and {} or {'(' .. entries[n]} end
+end
+
+-- Takes a state, the last score that is wanted, and the score and the id to go on after.
+function walks.state(state, latest, position, id)
+  local key = PREFIX .. state
+  local low = redis.call('ZCOUNT', key, '-inf', '(' .. position)
+  -- That job may have left, so its place among those of its score is found by halving.
+  local high = id and redis.call('ZCOUNT', key, '-inf', position) or low
+  while low < high do
+    local middle = math.floor((low + high) / 2)
+    if is_after(redis.call('ZRANGE', key, middle, middle)[1], id) then high = middle
+    else low = middle + 1 end
+  end
+  local stop = math.min(low + limit, redis.call('ZCOUNT', key, '-inf', latest))
+  local ids = low < stop and redis.call('ZRANGE', key, low, stop - 1) or {}
+  return ids, function(n)
+    return n == #ids and n < limit and {} or {redis.call('ZSCORE', key, ids[n]), ids[n]}
+  end
+end
+
+local function wants(part)
+  return string.find(ARGV[2], part, 1, true)
+end
+
+local header, history, payload, result = wants('header'), wants('history'), wants('payload'), wants('result')
+local ids, go_on, texts = walks[ARGV[3]](ARGV[4], ARGV[5], ARGV[6], ARGV[7])
+local found, lines, headers, histories, payloads, results = {}, {}, {}, {}, {}, {}
+local taken, bytes = 0, 0
+while taken < #ids and #found < limit and bytes < PAGE_BYTES do
+  taken = taken + 1
+  local id = ids[taken]
+  local text = texts and texts[taken] or redis.call('HGET', JOBS, id)
+  if text then
+    local n, line_end = #found + 1, string.find(text, '\n', 1, true)
+    found[n], lines[n] = id, string.sub(text, 1, line_end)
+    if history then histories[n], bytes = string.sub(text, line_end + 1), bytes + #text - line_end end
+    if header or payload then
+      -- The whole body counts, since Redis cannot read a part of one.
+      local body = redis.call('HGET', BODIES, id)
+      local header_end = string.find(body, '\n', 1, true)
+      if header then headers[n] = string.sub(body, 1, header_end - 1) end
+      if payload then payloads[n] = string.sub(body, header_end + 1) end
+      bytes = bytes + #body
+    end
+    if result then
+      results[n] = redis.call('HGET', RESULTS, id)
+      bytes = bytes + #(results[n] or '')
+    end
+  end
+end
+return {now, go_on(taken), found, table.concat(lines), headers, histories, payloads, results}
