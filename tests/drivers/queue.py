@@ -1,6 +1,7 @@
 import itertools
 
 from forj.core.records import Header
+from forj.drivers.browsing import ById, ByLabel, Everything, InState, Newest
 from forj.drivers.protocol import STEP, Claim, NewJob, Settlement
 
 HOUR = 3_600_000
@@ -59,6 +60,18 @@ class QueueUnderTest:
 
     def ids(self, path, **options):
         return [row.id for row in self.browse(path, **options)]
+
+    def browse_a_little(self, tenant, *ids):
+        """Two short pages of every path, and the counts. The metadata's key is "k"."""
+        paths = [ById(ids), Everything(), Newest(tenant), InState("waiting"), InState("delayed", 1)]
+        paths += [ByLabel("k", tenant), ByLabel("k", "", True), ByLabel("k", "v", tenant=tenant)]
+        for path in paths:
+            parts = ("header", "history", "payload", "result")
+            cursor = self.driver.browse(self.name, path, parts, None, 2).cursor
+            self.driver.browse(self.name, path, (), cursor, 2)
+        self.pages("tenants", tenant)
+        self.pages("tenants", None)
+        self.pages("refreshes")
 
     def history(self, id):
         return [(entry.attempt, entry.outcome) for entry in self.record(id).history]

@@ -17,10 +17,10 @@ from forj.drivers.browsing import (
 )
 from forj.drivers.protocol import PAGE, STEP, NewJob, Retention, Settlement, Swap
 from tests.drivers.queue import AWKWARD, HOUR
-from tests.support.stores import on_every_store
+from tests.support.stores import on_every_engine
 from tests.support.waiting import wait_until
 
-pytestmark = on_every_store
+pytestmark = on_every_engine
 
 PARTS = ("header", "history", "payload", "result")
 OWNED = Header("a:b", tenant=AWKWARD, metadata={AWKWARD: AWKWARD})

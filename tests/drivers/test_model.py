@@ -1,6 +1,8 @@
 """Random operations on each driver, against the reference model."""
 
 import itertools
+from collections import Counter
+from typing import get_args
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -15,14 +17,21 @@ from hypothesis.stateful import (
 
 from forj import Status
 from forj.core.bounds import MAX_HISTORY
-from forj.core.records import Header
-from forj.drivers.protocol import Lease, NewJob, Retention, Settlement
+from forj.core.records import Header, State, status_of
+from forj.drivers.browsing import ByLabel, Everything, InState, Newest
+from forj.drivers.protocol import STEP, Lease, NewJob, Retention, Settlement
 from tests.drivers.model import ModelJob, ModelQueue
-from tests.drivers.queue import HOUR, QueueUnderTest
+from tests.drivers.queue import AWKWARD, HOUR, QueueUnderTest
 from tests.support.stores import on_every_store
 from tests.support.waiting import wait_until
 
 IDS = list("abcdef")
+TENANTS = dict(zip(IDS, [None, None, "t", "t", "t", AWKWARD], strict=True))
+LABELLED = list("bcf")
+HEADERS = {
+    id: Header("a:b", tenant=tenant, metadata={"k": id} if id in LABELLED else {})
+    for id, tenant in TENANTS.items()
+}
 ids = st.sampled_from(IDS)
 delays = st.sampled_from([0, 0, 0, 1, HOUR])
 outcomes = st.sampled_from(
@@ -61,7 +70,7 @@ class Machine(RuleBasedStateMachine):
             limits = {key: LIMITS[key] for key in sorted(keys)}
             terms = [f"c//{key}={limit}" for key, limit in limits.items()]
             terms += [f"u/{unique}=0"] * bool(unique) + [f"r/{HOUR}//{rate}=1"] * bool(rate)
-            new.append(NewJob(id, Header("a:b"), b"1", priority, delay, controls=",".join(terms)))
+            new.append(NewJob(id, HEADERS[id], b"1", priority, delay, controls=",".join(terms)))
             status = Status.Scheduled if delay == HOUR else Status.Waiting
             twins.append(self.model.push(ModelJob(id, priority, status, unique, limits, rate)))
         duplicates = self.driver.push(self.queue.name, new)
@@ -154,6 +163,39 @@ class Machine(RuleBasedStateMachine):
         statuses = [Status.Succeeded, Status.Cancelled] + [Status.Failed] * failed_too
         retention = Retention(0, 100, 0, 0 if failed_too else None)
         assert self.driver.trim(self.queue.name, retention) == self.model.trim(statuses)
+
+    @rule(id=ids)
+    def delete(self, id):
+        job = self.model.jobs.get(id)
+        if is_idle := bool(job and job.status is not Status.Running):
+            self.model.cancel(id)
+            del self.model.jobs[id]
+        idle = [state for state in get_args(State) if state != "running"]
+        assert self.driver.delete(self.queue.name, [id], idle) == [id] * is_idle
+
+    def teardown(self):
+        """A counter or an index that has gone wrong stays wrong, so one look at the end will do."""
+        queue = self.queue
+        rows, _, now = self.driver.browse(queue.name, Everything(), (), None, STEP)
+        rows.sort(key=lambda row: (-row.enqueued_at, row.id))
+        assert {row.id: row.tenant for row in rows} == {id: TENANTS[id] for id in self.model.jobs}
+        counts, uses = {}, Counter()
+        for row in rows:
+            status = status_of(row.state, is_due=row.due_at <= now)
+            counts.setdefault(row.tenant, Counter())[status] += 1
+            if row.state == "parked":
+                uses[row.token, "waiters"] += 1
+            if row.state == "running":
+                uses.update((f"c//{key}", "holders") for key in self.model.jobs[row.id].limits)
+        counts.pop(None, None)
+        assert dict(queue.pages("tenants", None)) == counts
+        assert {(key, role): jobs for key, role, jobs in queue.pages("limits")} == uses
+        for tenant in ("t", AWKWARD):
+            assert queue.browse(Newest(tenant), limit=2) == [r for r in rows if r.tenant == tenant]
+        for state in {row.state for row in rows}:
+            assert set(queue.browse(InState(state))) == {r for r in rows if r.state == state}
+        labelled = queue.ids(ByLabel("k", "", is_prefix=True))
+        assert labelled == [id for id in LABELLED if id in self.model.jobs]
 
     @invariant()
     def the_store_agrees(self):

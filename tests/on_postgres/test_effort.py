@@ -4,6 +4,7 @@ import pytest
 
 from forj import Status
 from forj.core.records import Header
+from forj.drivers.browsing import ByLabel, Everything, InState, Newest
 from forj.drivers.protocol import STEP, Lease, NewJob, Retention, Settlement
 from tests.drivers.queue import HOUR
 from tests.support.waiting import wait_until
@@ -69,6 +70,37 @@ def test_no_call_reads_the_backlog(queue, postgres_server, rows_read, analysed):
     analyse("when full")
     use_everything(queue, "third")
     assert 0 < rows_read() - before < BACKLOG / 2
+
+
+@pytest.mark.parametrize("analysed", ["never", "when small", "when full"])
+def test_no_page_reads_the_backlog(queue, postgres_server, rows_read, analysed):
+    def use(tenant):
+        queue.push(tenant, header=Header("a:b", tenant=tenant, metadata={"k": tenant}), priority=0)
+        queue.browse_a_little(tenant, tenant, "waiting7")
+        queue.browse_a_little("big", tenant)
+        queue.pages("limits")
+        assert queue.claim(1) == [tenant]
+        queue.settle(tenant, "succeeded")
+        assert queue.driver.trim(queue.name, Retention(0, 0, 0)) == 1
+
+    use("first")
+    if analysed == "when small":
+        postgres_server.run("VACUUM ANALYZE")
+    before = rows_read()
+    use("second")
+    header = Header("a:b", tenant="big", metadata={"k": "v"})
+    fill(queue, "waiting", header=header)
+    fill(queue, "delayed", header=header, delay=HOUR)
+    if analysed == "when full":
+        postgres_server.run("VACUUM ANALYZE")
+    use("third")
+    assert 0 < rows_read() - before < BACKLOG / 2
+
+    before = rows_read()
+    paths = [Everything(), Newest("big"), ByLabel("k", "v"), InState("waiting")]
+    rows = sum(len(queue.browse(path, limit=100)) for path in paths)
+    assert rows == 7 * BACKLOG
+    assert rows_read() - before < 2.5 * rows  # an index entry, and then the job
 
 
 @pytest.fixture

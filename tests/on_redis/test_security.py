@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from forj import QueueUnavailable, Status
+from forj.core.records import Header
 from forj.drivers.browsing import Everything
 from forj.drivers.protocol import Lease, Retention
 from tests.support.projects import REPOSITORY
@@ -79,7 +80,9 @@ def test_the_documented_acl_allows_every_operation(start, connect):
     queue.run("broken", "failed")
     assert driver.replay(name, ["broken"]) == queue.claim() == ["broken"]
     assert driver.renew(name, [Lease("broken", queue.tokens["broken"])], 60_000) == ([], [])
-    queue.push("unwanted", delay=60_000)
+    queue.push("unwanted", header=Header("a:b", tenant="t", metadata={"k": "v"}), delay=60_000)
+    queue.browse_a_little("t", "done")
+    assert queue.pages("limits") == []
     assert driver.cancel(name, ["unwanted"]) == ["unwanted"]
     assert (driver.queues(), len(queue.browse(Everything()))) == ([name], 3)
     wait_until(lambda: driver.trim(name, Retention(0, 0, 0)))
