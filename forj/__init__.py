@@ -16,12 +16,14 @@ from forj.core.errors import (
     JobCancelled,
     JobFailed,
     JobNotFound,
+    QueryError,
     QueueUnavailable,
 )
 from forj.core.limits import Concurrency, Floating, Rate, Unique
 from forj.core.outcomes import Permanent, Retry, Snooze
 from forj.core.records import Progress, Status
 from forj.core.schedules import Cron, Every
+from forj.query.result import QueryResult
 
 __all__ = [
     "Backoff",
@@ -44,6 +46,8 @@ __all__ = [
     "Next",
     "Permanent",
     "Progress",
+    "QueryError",
+    "QueryResult",
     "QueueUnavailable",
     "Rate",
     "Retry",

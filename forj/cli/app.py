@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from forj.cli import about, dispatch, failures, jobs, probes, queues, workers
+from forj.cli import about, dispatch, failures, jobs, probes, query, queues, workers
 from forj.cli.invocation import Invocation
 from forj.cli.output import help_of, is_about_completion, new_cli, run_cli
 from forj.core.manifest import App
@@ -25,6 +25,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "queue:purge": queues.purge,
     "probe": probes.probe,
     "health": probes.health,
+    "query": query.query,
     "queue:work": workers.work,
     "queue:pause": queues.pause,
     "queue:resume": queues.resume,

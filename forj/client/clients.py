@@ -4,15 +4,20 @@ A public member is one word, so that it never collides with a job's attribute.
 """
 
 import asyncio
-from collections.abc import Iterable
-from typing import ClassVar, Self, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, overload
 
 from forj.client.batches import Batch, SyncBatch
 from forj.client.chains import Chain, SyncChain
 from forj.client.kinds import JobKind, JobTypes
 from forj.client.steps import Step
-from forj.core.manifest import App
+from forj.core.durations import Duration
+from forj.core.manifest import App, JobSpec
+from forj.query.result import DEFAULT_MEMORY_MIB, DEFAULT_TIMEOUT, Parameter, QueryResult, rows_into
 from forj.queues.manager import QueueManager, substitutes
+
+if TYPE_CHECKING:
+    from forj.query.run import Query
 
 R = TypeVar("R")
 
@@ -32,6 +37,25 @@ class _BaseClient:
             self._own_manager = QueueManager.for_app(self._app)
         return self._own_manager
 
+    def _query(
+        self,
+        sql: str,
+        parameters: Sequence[Parameter],
+        tenant: str | None,
+        timeout: Duration,
+        memory_mib: int,
+    ) -> "Query":
+        from forj.query.run import Query
+
+        def payload_type(job: JobSpec) -> object:
+            return getattr(self, job.attribute)._kind.types.payload_type
+
+        return Query(self._manager(), payload_type, sql, parameters, tenant, timeout, memory_mib)
+
+
+def _answer(query: "Query", into: type[Any] | None) -> QueryResult[Any]:
+    return query.run() if into is None else rows_into(into, query.run())
+
 
 class Client(_BaseClient):
     def chain(self, first: Step[R]) -> Chain[R]:
@@ -47,6 +71,47 @@ class Client(_BaseClient):
     ) -> Batch:
         """`then` is dispatched once all have succeeded; `on_failure`, at the first failure."""
         return Batch(self._manager, steps, then, on_failure)
+
+    @overload
+    async def sql(
+        self,
+        query: str,
+        parameters: Sequence[Parameter] = (),
+        *,
+        into: None = None,
+        tenant: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        memory_mib: int = DEFAULT_MEMORY_MIB,
+    ) -> QueryResult[dict[str, Any]]: ...
+
+    @overload
+    async def sql(
+        self,
+        query: str,
+        parameters: Sequence[Parameter] = (),
+        *,
+        into: type[R],
+        tenant: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        memory_mib: int = DEFAULT_MEMORY_MIB,
+    ) -> QueryResult[R]: ...
+
+    async def sql(
+        self,
+        query: str,
+        parameters: Sequence[Parameter] = (),
+        *,
+        into: type[Any] | None = None,
+        tenant: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        memory_mib: int = DEFAULT_MEMORY_MIB,
+    ) -> QueryResult[Any]:
+        """Ask read-only SQL of the app's jobs. `$1` and so on stand for the parameters."""
+        asked = self._query(query, parameters, tenant, timeout, memory_mib)
+        try:
+            return await asyncio.to_thread(_answer, asked, into)
+        finally:
+            asked.cancelled.set()
 
     async def close(self) -> None:
         """Let go of idle connections. The client reconnects if it is used again."""
@@ -74,6 +139,43 @@ class SyncClient(_BaseClient):
     ) -> SyncBatch:
         """`then` is dispatched once all have succeeded; `on_failure`, at the first failure."""
         return SyncBatch(self._manager, steps, then, on_failure)
+
+    @overload
+    def sql(
+        self,
+        query: str,
+        parameters: Sequence[Parameter] = (),
+        *,
+        into: None = None,
+        tenant: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        memory_mib: int = DEFAULT_MEMORY_MIB,
+    ) -> QueryResult[dict[str, Any]]: ...
+
+    @overload
+    def sql(
+        self,
+        query: str,
+        parameters: Sequence[Parameter] = (),
+        *,
+        into: type[R],
+        tenant: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        memory_mib: int = DEFAULT_MEMORY_MIB,
+    ) -> QueryResult[R]: ...
+
+    def sql(
+        self,
+        query: str,
+        parameters: Sequence[Parameter] = (),
+        *,
+        into: type[Any] | None = None,
+        tenant: str | None = None,
+        timeout: Duration = DEFAULT_TIMEOUT,
+        memory_mib: int = DEFAULT_MEMORY_MIB,
+    ) -> QueryResult[Any]:
+        """Ask read-only SQL of the app's jobs. `$1` and so on stand for the parameters."""
+        return _answer(self._query(query, parameters, tenant, timeout, memory_mib), into)
 
     def close(self) -> None:
         """Let go of idle connections. The client reconnects if it is used again."""

@@ -15,11 +15,11 @@ class JobTypes:
     """Builds each codec when it is first needed, so a producer never pays for a result's."""
 
     def __init__(self, name: str, payload: object, result: object) -> None:
-        self._name, self._payload, self._result = name, payload, result
+        self._name, self.payload_type, self._result = name, payload, result
 
     @cached_property
     def payload(self) -> "Codec":
-        return self._codec(self._payload, "payload")
+        return self._codec(self.payload_type, "payload")
 
     @cached_property
     def result(self) -> "Codec":

@@ -22,7 +22,6 @@ from forj.codegen.model import (
     Provider,
     Refresher,
     Service,
-    attribute_of,
 )
 from forj.codegen.modules import Module
 from forj.codegen.parameters import Function, ParameterReader
@@ -32,7 +31,7 @@ from forj.core.bounds import MAX_KEY_LENGTH
 from forj.core.declarations import POLICY_READERS
 from forj.core.errors import InvalidOption
 from forj.core.limits import Floating, to_limits
-from forj.core.manifest import JobSpec
+from forj.core.manifest import JobSpec, attribute_of
 from forj.core.signatures import Definition, fingerprint
 from forj.core.text import nearest, suggest
 

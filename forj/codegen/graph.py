@@ -17,6 +17,7 @@ from forj.codegen.model import (
     Refresher,
 )
 from forj.codegen.project import AppConfig
+from forj.core.tables import TABLES
 
 
 def resolve(app: AppConfig, found: Declarations, types: Types, diagnostics: Diagnostics) -> None:
@@ -177,7 +178,7 @@ def _scope_mismatch(parameter: Parameter, declaration: Declaration) -> Diagnosti
 
 def _clashing_names(jobs: list[Job]) -> Iterator[Diagnostic]:
     by_name: dict[str, Job] = {}
-    by_attribute: dict[str, Job] = {}
+    by_view: dict[str, Job] = {}
     for job in sorted(jobs, key=lambda job: job.site):
         for name in (job.spec.name, *job.spec.aliases):
             if (first := by_name.setdefault(name, job)) is not job:
@@ -188,12 +189,22 @@ def _clashing_names(jobs: list[Job]) -> Iterator[Diagnostic]:
                     notes=[f"the other is at {first.site}"],
                     help="give each handler a name of its own",
                 )
-        first = by_attribute.setdefault(job.attribute, job)
+        if job.spec.view in TABLES:
+            yield Diagnostic(
+                job.site,
+                "hidden-table",
+                f'the SQL view of "{job.spec.name}" would hide the built-in table {job.spec.view}',
+                help="rename the job; keep the old name in aliases= if jobs are stored under it",
+            )
+        first = by_view.setdefault(job.spec.view, job)
         if first.spec.name != job.spec.name:
+            both = f"jobs.{job.attribute}"
+            if first.attribute != job.attribute:
+                both = f"the SQL view {job.spec.view}"
             yield Diagnostic(
                 job.site,
                 "duplicate-attribute",
-                f'"{job.spec.name}" and "{first.spec.name}" would both be jobs.{job.attribute}',
+                f'"{job.spec.name}" and "{first.spec.name}" would both be {both}',
                 notes=[f"the other is at {first.site}"],
                 help="rename one of them",
             )

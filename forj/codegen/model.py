@@ -68,7 +68,7 @@ class Job(Declaration):
 
     @property
     def attribute(self) -> str:
-        return attribute_of(self.spec.name)
+        return self.spec.attribute
 
 
 @dataclass(eq=False, kw_only=True)
@@ -107,7 +107,3 @@ class Declarations:
     def beside_jobs(self) -> list[Declaration]:
         """What else a worker binds and calls."""
         return [*self.services, *self.middleware, *self.refreshers]
-
-
-def attribute_of(job_name: str) -> str:
-    return job_name.translate(str.maketrans(":.-", "___"))

@@ -51,7 +51,7 @@ class Codec:
         except ValidationError as error:
             if _is_too_deep(error):
                 raise self._too_deep() from None
-            raise InvalidPayload(f"{self._what} is invalid: {_field_errors(error)}") from None
+            raise InvalidPayload(f"{self._what} is invalid: {field_errors(error)}") from None
 
     def encode(self, value: object, max_bytes: int) -> Encoded:
         """Encode a value, and prove by decoding it that its reader will get an equal one."""
@@ -107,7 +107,7 @@ def _is_too_deep(error: Exception) -> bool:
     return any(sign in text for sign in ("recursion limit", "depth exceeded", "Circular reference"))
 
 
-def _field_errors(error: ValidationError) -> str:
+def field_errors(error: ValidationError) -> str:
     """Name each field and its fault, but never its value, which may be a secret."""
     faults = [
         f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}" if fault["loc"] else fault["msg"]

@@ -46,6 +46,22 @@ class Term(NamedTuple):
 RELAY = Term("relay", 0)
 
 
+class FloatingValue(NamedTuple):
+    """A floating limit's note. The store reads its first word."""
+
+    limit: int
+    refresh_at: int = 0
+    failures: int = 0
+    refreshed_at: int = 0
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+    @classmethod
+    def of(cls, term: Term, note: str | None) -> "FloatingValue":
+        return cls(*map(int, note.split())) if note else cls(term.number)
+
+
 class Controls(NamedTuple):
     unique: Term | None
     limits: tuple[Term, ...]

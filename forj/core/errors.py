@@ -37,6 +37,10 @@ class TwinPending(QueueUnavailable):
     """Whether a job is a duplicate hangs on a transaction that is still open."""
 
 
+class QueryError(ForjError):
+    """A SQL query is wrong, is not read-only, or has run into one of its limits."""
+
+
 class IdConflict(ForjError):
     """The id belongs to a job of another name or tenant."""
 

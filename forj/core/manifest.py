@@ -44,6 +44,15 @@ class JobSpec:
     limits: tuple[LimitSpec, ...] = ()
     schedule: Schedule | None = None
 
+    @property
+    def attribute(self) -> str:
+        return attribute_of(self.name)
+
+    @property
+    def view(self) -> str:
+        """SQL reads a name that is not quoted as lower case."""
+        return self.attribute.lower()
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class App:
@@ -78,6 +87,10 @@ class App:
         if name not in self.jobs_by_name:
             raise ConfigError(f'unknown job "{name}"; {suggest(name, self.jobs_by_name)}')
         return self.jobs_by_name[name]
+
+
+def attribute_of(job_name: str) -> str:
+    return job_name.translate(str.maketrans(":.-", "___"))
 
 
 def project_root(file: str, *, depth: int) -> Path | None:

@@ -1,14 +1,12 @@
 """Finding, showing and cancelling one job, without its types."""
 
-import json
-from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from forj.core.bounds import check_key
 from forj.core.errors import ForjError, InvalidOption, JobNotFound
-from forj.core.records import MASK, JobRecord, JsonPath, Status, timestamp
+from forj.core.masking import masked
+from forj.core.records import JobRecord, Status, timestamp
 from forj.queues.manager import Queue, QueueManager
 from forj.queues.store import patiently
 
@@ -55,8 +53,8 @@ def show_job(manager: QueueManager, job_id: str, queue_name: str | None = None) 
         "metadata": dict(header.metadata),
         "enqueued_at": timestamp(record.enqueued_at),
         "due_at": timestamp(record.due_at) if record.status is Status.Scheduled else None,
-        "payload": _masked(record.payload, header.secrets),
-        "result": _masked(record.result, record.history[-1].secrets if record.history else ()),
+        "payload": masked(record.payload, header.secrets),
+        "result": masked(record.result, record.history[-1].secrets if record.history else ()),
         "error": record.error,
         "progress": record.progress and record.progress._asdict(),
         "attempts": [
@@ -73,20 +71,3 @@ def show_job(manager: QueueManager, job_id: str, queue_name: str | None = None) 
             for entry in record.history
         ],
     }
-
-
-def _masked(data: bytes | None, secrets: Iterable[JsonPath]) -> object:
-    try:
-        root = [json.loads(data or b"null", parse_constant=str)]
-    except (ValueError, RecursionError):  # no forj wrote this, or its numbers are immense
-        return MASK if secrets else (data or b"").decode(errors="replace")
-    for path in secrets:
-        *steps, last = (0, *path)
-        holder: Any = root
-        # A chain's step may have dropped a field that was a secret in the last one's result.
-        with suppress(LookupError, TypeError):
-            for step in steps:
-                holder = holder[step]
-            if holder[last] is not None:
-                holder[last] = MASK
-    return root[0]

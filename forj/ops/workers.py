@@ -1,18 +1,15 @@
 """The workers that have registered with a queue."""
 
-from functools import partial
 from typing import Any
 
 from forj.core.records import timestamp
 from forj.queues.manager import Queue
-from forj.queues.store import patiently
-from forj.worker.roster import ROSTER, present
+from forj.queues.roster import read_roster
 
 
 def live_workers(queue: Queue) -> list[dict[str, Any]]:
     """The oldest first. Slots are those that this queue can use, as of `last_seen_at`."""
-    note = patiently(partial(queue.store.driver.note, queue.physical_name, ROSTER))
-    entries = sorted(present(note).items(), key=lambda item: item[1]["started_at"])
+    entries = sorted(read_roster(queue).items(), key=lambda item: item[1]["started_at"])
     return [
         {
             "name": name,

@@ -5,11 +5,10 @@ import inspect
 import logging
 from dataclasses import dataclass, field
 from functools import partial
-from typing import NamedTuple
 
 from forj.core.backoff import Backoff
 from forj.core.bounds import check_count
-from forj.core.controls import Term, parse_term
+from forj.core.controls import FloatingValue, Term, parse_term
 from forj.core.durations import format_duration, to_millis
 from forj.core.limits import MAX_LIMIT, FloatingSpec
 from forj.core.outcomes import describe
@@ -31,14 +30,6 @@ class Refresher:
     in_threads: set[str] = field(default_factory=set)  # the keys whose calls have not returned
 
 
-class _Value(NamedTuple):
-    """The limit's note. The store reads its first word."""
-
-    limit: int
-    refresh_at: int = 0
-    failures: int = 0
-
-
 async def refresh(
     chore: Refresh,
     queue: Queue,
@@ -49,7 +40,7 @@ async def refresh(
     """Returns when to do it again, or None to wait until a job next uses the limit."""
     term, store = parse_term(chore.name), queue.store
     text, now = await store.call(partial(store.driver.note, queue.physical_name, term.key))
-    value = _Value(*map(int, text.split())) if text else _Value(term.number)
+    value = FloatingValue.of(term, text)
     refresher = refreshers.get(term.parts[0])
     if refresher is None:  # the declaration has gone, or is a newer build's
         return to_millis(timeout) if chore.is_in_use else None
@@ -70,8 +61,10 @@ async def refresh(
             format_duration(wait),
             describe(error),
         )
-    new = " ".join(map(str, _Value(limit, now + to_millis(wait), failures)))
-    swap = Swap(term.key, text, new, to_millis(wait + _IDLE_LIFETIME))
+    new = FloatingValue(
+        limit, now + to_millis(wait), failures, value.refreshed_at if failures else now
+    )
+    swap = Swap(term.key, text, str(new), to_millis(wait + _IDLE_LIFETIME))
     await store.call(partial(store.driver.swap, queue.physical_name, swap))
     return to_millis(wait) if chore.is_in_use else None
 

@@ -1,34 +1,23 @@
-"""The note in each queue where its workers say that they are there."""
+"""Keeps a worker's entry in each of its queues' rosters."""
 
-import json
 import os
 import socket
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from forj.core.durations import to_millis
 from forj.core.errors import ForjError
 from forj.core.records import compact_json
 from forj.drivers.protocol import Note, Swap
 from forj.queues.manager import Queue
-
-ROSTER = "workers"
-
-Entry = dict[str, Any]
+from forj.queues.roster import ROSTER, Entry, present
 
 _SHORTEST_PAUSE = 0.5
 _LONGEST_PAUSE = 5.0
 _PAUSE_PER_WORKER = 0.1  # however many they are, a queue's workers write ten times a second
 _MISSED_BEATS = 3
-
-
-def present(note: Note) -> dict[str, Entry]:
-    """The entries that have not expired, by worker."""
-    entries: dict[str, Entry] = json.loads(note.text or "{}")
-    return {name: entry for name, entry in entries.items() if entry["expires_at"] > note.now}
 
 
 class Registration:

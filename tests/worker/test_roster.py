@@ -4,7 +4,8 @@ import threading
 
 from forj.drivers.sql.driver import SqlDriver
 from forj.ops.workers import live_workers
-from forj.worker.roster import ROSTER, Registration
+from forj.queues.roster import ROSTER
+from forj.worker.roster import Registration
 from tests.support.stores import on_durable_stores, on_every_store
 from tests.support.waiting import wait_until
 

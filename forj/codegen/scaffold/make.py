@@ -6,12 +6,13 @@ from pathlib import Path
 
 from forj.codegen.diagnostics import BuildFailed
 from forj.codegen.generate import plan
-from forj.codegen.model import attribute_of
 from forj.codegen.project import NAME, NAME_RULE, AppConfig, Project, load_project
 from forj.codegen.render import templates
 from forj.codegen.scaffold.draft import Draft
 from forj.codegen.scaffold.pyproject import add_settings
 from forj.core.errors import ConfigError
+from forj.core.manifest import attribute_of
+from forj.core.tables import TABLES
 from forj.core.text import suggest
 
 EXAMPLE_PAYLOAD = '{"name": "Ada"}'
@@ -86,8 +87,10 @@ def _check_queue(app: AppConfig, queue: str) -> None:
 
 
 def _check_unused(project: Project, name: str) -> None:
+    if (view := attribute_of(name).lower()) in TABLES:
+        raise ConfigError(f'the name "{name}" would hide the SQL table {view}; choose another')
     for job in plan(project).apps[0][1].jobs:
-        if name in job.spec.aliases or job.attribute == attribute_of(name):
+        if name in job.spec.aliases or job.spec.view == attribute_of(name).lower():
             raise ConfigError(
                 f'the name "{name}" is taken by the {job} at {job.site.path}:{job.site.line}; '
                 "choose another"

@@ -1,0 +1,136 @@
+"""The engine's process, as its parent sees it. It is kept a while for the next query."""
+
+import atexit
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Pipe
+from typing import Any
+
+import psutil
+
+from forj.core.errors import QueryError
+from forj.query.messages import IDLE_LIFE
+
+_MOST_AT_ONCE = 4
+_CHECK_INTERVAL = 0.01
+_LONGEST_START = 60.0
+_MOST_GROWTH_KEPT = 64 * 2**20
+
+
+class Engine:
+    def __init__(self) -> None:
+        self._pipe, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "forj.query.engine", str(theirs.fileno())],
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is for its parent, which then ends it
+            )
+        self._watched = psutil.Process(self._process.pid)
+        self._resting_memory = 0
+        self.used_at = time.monotonic()
+
+    @property
+    def growth(self) -> int:
+        """The bytes that it has taken since it started."""
+        with suppress(psutil.Error):
+            return int(self._watched.memory_info().rss) - self._resting_memory
+        return 0
+
+    @property
+    def is_fit(self) -> bool:
+        is_recent = time.monotonic() - self.used_at < IDLE_LIFE / 2
+        return is_recent and self._process.poll() is None and self.growth < _MOST_GROWTH_KEPT
+
+    def await_start(self) -> None:
+        def check() -> None:
+            if time.monotonic() - self.used_at > _LONGEST_START:
+                raise QueryError(f"the SQL engine did not start in {_LONGEST_START:g}s")
+
+        if problem := self.receive(check):
+            raise QueryError(
+                f'the SQL engine cannot start: {problem}; pip install --upgrade "forj-jobs[sql]"'
+            )
+        self._resting_memory = self.growth
+
+    def send(self, message: object) -> None:
+        with suppress(OSError):  # then `receive` says that it has gone
+            self._pipe.send(message)
+
+    def receive(self, check: Callable[[], None]) -> Any:
+        check()
+        while not self._pipe.poll(_CHECK_INTERVAL):
+            check()
+        try:
+            return self._pipe.recv()
+        except (EOFError, OSError):
+            check()
+            raise QueryError(
+                f"the SQL engine ended with status {self._process.wait()}; if the query nests "
+                "deeply or builds very large values, simplify it"
+            ) from None
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._pipe.close()
+
+
+_idle: list[Engine] = []
+_inherited: list[Engine] = []  # a parent's, which a forked child must leave alone
+_turns = threading.BoundedSemaphore(_MOST_AT_ONCE)
+
+
+@contextmanager
+def borrowed_engine(check: Callable[[], None]) -> Iterator[Engine]:
+    """Any exception ends the engine, since it may be in the middle of a query."""
+    turns = _turns
+    while not turns.acquire(timeout=_CHECK_INTERVAL):
+        check()
+    engine = None
+    try:
+        if (engine := _take_idle()) is None:
+            engine = Engine()
+            engine.await_start()
+        yield engine
+        engine.used_at = time.monotonic()
+        if engine.is_fit:
+            _idle.append(engine)
+            engine = None
+    finally:
+        if engine is not None:
+            engine.end()
+        turns.release()
+
+
+def _take_idle() -> Engine | None:
+    with suppress(IndexError):
+        while not (engine := _idle.pop()).is_fit:
+            engine.end()
+        return engine
+    return None
+
+
+@atexit.register
+def _end_idle() -> None:
+    while _idle:
+        _idle.pop().end()
+
+
+def _after_fork() -> None:
+    global _turns
+    _inherited.extend(_idle)
+    _idle.clear()
+    _turns = threading.BoundedSemaphore(_MOST_AT_ONCE)
+
+
+os.register_at_fork(after_in_child=_after_fork)

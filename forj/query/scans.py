@@ -1,0 +1,85 @@
+"""What a query lets a reader leave unread. The engine still tests every row that it is given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+PathName = Literal[
+    "ExactId",
+    "MetadataExact",
+    "MetadataPrefix",
+    "StatusIndex",
+    "EnqueueTimeIndex",
+    "TaskRange",
+    "Counters",
+    "Registers",
+    "FullScan",
+]
+
+_FIXED_PATHS: Mapping[str, PathName] = {
+    "tenant_counts": "Counters",
+    "queue_counts": "Counters",
+    "queues": "StatusIndex",
+    "floating_refresh_tasks": "Registers",
+    "workers": "Registers",
+}
+
+
+class Label(NamedTuple):
+    is_prefix: bool
+    key: str
+    value: str
+
+
+@dataclass
+class Scan:
+    """One use of a table in a query, and what holds of every row that it keeps."""
+
+    table: str
+    columns: tuple[str, ...]
+    one_of: dict[str, set[str]] = field(default_factory=dict)  # by column
+    labels: list[Label] = field(default_factory=list)
+    earliest: int | None = None  # of `start_time_ms`
+    latest: int | None = None
+    is_newest_first: bool = False  # the rows must come in that order
+    wanted: int | None = None  # the query may need no more rows than this
+
+    @property
+    def ids(self) -> set[str] | None:
+        return self.one_of.get("job_id" if self.table in ("tasks", "attempts") else "id")
+
+    @property
+    def label(self) -> Label:
+        """An exact one before a prefix, and then the longest, as the likeliest to be rare."""
+        return min(self.labels, key=lambda label: (label.is_prefix, -len(label.value)))
+
+    @property
+    def path(self) -> PathName:
+        if self.table in _FIXED_PATHS:
+            return _FIXED_PATHS[self.table]
+        if self.ids is not None:
+            return "ExactId"
+        if self.table == "tasks":
+            return "TaskRange"
+        if self.labels:
+            return "MetadataPrefix" if self.label.is_prefix else "MetadataExact"
+        if "status_kind" in self.one_of:
+            return "StatusIndex"
+        return "EnqueueTimeIndex" if "tenant" in self.one_of else "FullScan"
+
+    def narrow(self, column: str, values: set[str]) -> None:
+        self.one_of[column] = self.one_of.get(column, values) & values
+
+    def __str__(self) -> str:
+        facts = [f"path={self.path}"]
+        facts += [
+            f"{column}={sorted(self.one_of[column])}"
+            for column in ("task_group", "shard_id", "tenant")
+            if column in self.one_of
+        ]
+        if self.path == "TaskRange" and (self.earliest, self.latest) != (None, None):
+            ends = ("" if end is None else str(end) for end in (self.earliest, self.latest))
+            facts.append(f"start_time_ms={'..'.join(ends)}")
+        if self.is_newest_first:
+            facts += ["order=index", *([f"limit={self.wanted}"] if self.wanted else [])]
+        return f"{self.table}: {' '.join(facts)} columns=[{', '.join(self.columns)}]"

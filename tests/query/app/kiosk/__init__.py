@@ -1,0 +1,1 @@
+"""An application to ask SQL of."""
