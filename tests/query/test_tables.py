@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -12,6 +13,7 @@ import forj
 from forj.core.records import MASK, Header
 from forj.drivers.protocol import Swap
 from tests.drivers.queue import AWKWARD, HOUR
+from tests.support.projects import REPOSITORY
 from tests.support.stores import on_every_store, on_stores
 from tests.support.waiting import wait_until
 
@@ -258,3 +260,11 @@ def test_typed_rows_from_the_async_client_and_under_the_harness(kiosk):
             kiosk.jobs.sql("SELECT id FROM jobs", into=Mail)
     assert (found.row_count, found.rows[0].payload.user_id) == (1, 3)
     assert found.rows[0].status_kind is forj.Status.Waiting
+
+
+def test_the_manuals_queries_run(kiosk, queue):
+    page = (REPOSITORY / "docs" / "sql.md").read_text()
+    blocks = "".join(re.findall(r"(?s)```sql\n(.*?);?\n```", page)).replace("$1--", "1;--")
+    typed, *others = blocks.replace("payload.email", "payload.plan").split(";")
+    assert kiosk.rows(typed) == []
+    assert [len(kiosk.rows(sql.replace("OFFSET 50", ""))) for sql in others] == [10, 1, 2]

@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from datetime import UTC, date, datetime
 from decimal import Context, Decimal
+from itertools import accumulate
 from typing import Any
 
 import pyarrow as pa
@@ -34,12 +35,14 @@ def to_array(values: list[Any], kind: Type) -> Any:
     try:
         return pa.array(values, arrow_type(kind))
     except UnicodeEncodeError:  # an error's text may hold a lone surrogate
-        return pa.array(_without_surrogates(values), arrow_type(kind))
+        return pa.array(
+            [text and text.encode(errors="backslashreplace").decode() for text in values]
+        )
 
 
 def payload_array(texts: list[str | None], kind: Type) -> Any:
     """A stored payload may be of an older shape. Whatever does not fit its type is NULL."""
-    return to_array([_fitted(_parsed(text), kind) for text in texts], kind)
+    return _fitted(list(map(_parsed, texts)), kind)
 
 
 def _parsed(text: str | None) -> object:
@@ -71,30 +74,30 @@ _READERS: dict[str, Callable[[Any], object]] = {
 }
 
 
-def _fitted(value: Any, kind: Type) -> object:
-    if value is None:
+def _fitted(values: list[Any], kind: Type) -> Any:
+    """Built field by field, since DataFusion reads a field without asking if its struct is NULL."""
+    if isinstance(kind, str):
+        return to_array([_read(value, kind) for value in values], kind)
+    outer, inner = kind
+    shape = list if outer == "list" else dict
+    is_null = pa.array([not isinstance(value, shape) for value in values], pa.bool_())
+    whole: list[Any] = [value if isinstance(value, shape) else shape() for value in values]
+    if outer == "struct":
+        fields = [_fitted([each.get(name) for each in whole], inner[name]) for name in inner]
+        return pa.StructArray.from_arrays(fields, list(inner), mask=is_null)
+    offsets = pa.array(accumulate(map(len, whole), initial=0), pa.int32())
+    members = [member for each in whole for member in each]
+    if outer == "list":
+        return pa.ListArray.from_arrays(offsets, _fitted(members, inner), mask=is_null)
+    items = _fitted([item for each in whole for item in each.values()], inner)
+    return pa.MapArray.from_arrays(offsets, to_array(members, "string"), items, mask=is_null)
+
+
+def _read(value: object, kind: str) -> object:
+    try:
+        return None if value is None else _READERS[kind](value)
+    except (ValueError, TypeError, ArithmeticError):
         return None
-    match kind, value:
-        case ("list", item), list():
-            return [_fitted(each, item) for each in value]
-        case ("map", item), dict():
-            return [(key, _fitted(each, item)) for key, each in value.items()]
-        case ("struct", fields), dict():
-            return {name: _fitted(value.get(name), field) for name, field in fields.items()}
-        case str(name), _:
-            try:
-                return _READERS[name](value)
-            except (ValueError, TypeError, ArithmeticError):
-                pass
-    return None
-
-
-def _without_surrogates(value: Any) -> Any:
-    if isinstance(value, str):
-        return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, dict):
-        return {key: _without_surrogates(each) for key, each in value.items()}
-    return type(value)(map(_without_surrogates, value)) if type(value) in (list, tuple) else value
 
 
 def to_values(array: Any) -> list[Any]:

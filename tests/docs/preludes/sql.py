@@ -1,0 +1,4 @@
+from pydantic import BaseModel
+from shop.wiring import Jobs
+
+jobs: Jobs
