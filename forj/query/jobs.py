@@ -118,8 +118,9 @@ def _paths(scan: Scan, now: int) -> list[Path]:
             ids = sorted(scan.ids or ())
             return [ById(tuple(ids[start : start + STEP])) for start in range(0, len(ids), STEP)]
         case "MetadataExact" | "MetadataPrefix":
-            is_prefix, key, value = scan.label
-            return [ByLabel(key, value, is_prefix, tenants[0] if len(tenants) == 1 else None)]
+            is_prefix, key, values = scan.label
+            tenant = tenants[0] if len(tenants) == 1 else None
+            return [ByLabel(key, value, is_prefix, tenant) for value in values]
         case "StatusIndex" if scan.table == "queues":
             return [InState("parked"), InState("running")]
         case "StatusIndex":

@@ -140,6 +140,14 @@ class Query:
             return QueryError(f'there is no table "{missing[1]}"; {hint}')
         if re.search("(DDL|DML|Statement) not supported", message):
             return QueryError(f"queries are read-only, so only SELECT and EXPLAIN run. {message}")
+        if re.search("type Utf8 is not Struct|Operator ->>? is not|function 'json", message):
+            return QueryError(f"{message}\nA payload has fields only in its job's own view.")
+        has_numbers = any(type(value) in (int, float) for value in self.parameters)
+        if has_numbers and "Cannot cast string" in message:
+            return QueryError(
+                f"{message}\nIf a parameter is compared with text, pass it as text: "
+                """"42", or --param '"42"'."""
+            )
         return QueryError(message)
 
 

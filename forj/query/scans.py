@@ -28,7 +28,7 @@ _FIXED_PATHS: Mapping[str, PathName] = {
 class Label(NamedTuple):
     is_prefix: bool
     key: str
-    value: str
+    values: list[str]  # any of them
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Scan:
     @property
     def label(self) -> Label:
         """An exact one before a prefix, and then the longest, as the likeliest to be rare."""
-        return min(self.labels, key=lambda label: (label.is_prefix, -len(label.value)))
+        return min(self.labels, key=lambda each: (each.is_prefix, -min(map(len, each.values))))
 
     @property
     def path(self) -> PathName:

@@ -56,7 +56,8 @@ def condition(rng, alias, depth=2):
     )
     column, found = f"{alias}.{column}", f"element_at({alias}.metadata, 'region')"
     some = ", ".join(map(literal, rng.choices(values, k=rng.choice([2, 5, 30]))))
-    value, one = rng.choice(VALUES), f"array_any_value({found})"
+    value, other = rng.sample(VALUES, 2)
+    one = rng.choice([f"array_any_value({found})", f"{found}[1]", f"{alias}.metadata['region']"])
     pattern = rng.choice(["us-%", "us_%", "us\\_%", "us\\%", "%t", "u%t", "eu\\\\%", "eu\\x", "é%"])
     return rng.choice(
         [f"({column} = {literal(rng.choice(values))})", f"({column} IN ({some}))"] * 4
@@ -67,6 +68,7 @@ def condition(rng, alias, depth=2):
             f"array_contains({found}, {literal(value)})",
             f"array_contains({found}, {literal(value)})",
             f"({one} = {literal(value)})",
+            f"({one} IN ({literal(value)}, {literal(other)}))",
             f"starts_with({one}, {literal(value[: rng.choice([2, 3, 199])])})",
             f"({one} {rng.choice(['LIKE', 'LIKE', 'NOT LIKE', 'ILIKE'])} '{pattern}')",
         ]
@@ -142,6 +144,11 @@ def test_every_query_equals_itself_on_a_full_scan(kiosk, store_url):
         (f"jobs WHERE starts_with(array_any_value({REGION}), $1)", "=MetadataPrefix"),
         (f"jobs WHERE tenant = $1 AND array_any_value({REGION}) LIKE 'us-%'", "=MetadataPrefix"),
         ("jobs WHERE tenant = $1 AND status_kind IN ('Failed', 'Running')", "=StatusIndex"),
+        ("jobs WHERE metadata['region'] = $1", "=MetadataExact"),
+        ("jobs WHERE metadata['region'] IN ('a', 'b', 'c', 'd', $1)", "=MetadataExact"),
+        (f"jobs WHERE {REGION}[1] = $1 OR array_contains({REGION}, 'x')", "=MetadataExact"),
+        ("jobs WHERE metadata.region LIKE 'us-%'", "=MetadataPrefix"),
+        ("jobs WHERE metadata['region'] = $1 OR metadata['env'] = $1", "=FullScan"),
         ("jobs WHERE tenant = $1", "=EnqueueTimeIndex"),
         ("jobs WHERE tenant = $1 OR id = $1", "=FullScan"),
         ("emails_welcome WHERE payload.user_id = 1 AND id = $1", "emails_welcome: path=ExactId"),
@@ -155,6 +162,25 @@ def test_every_query_equals_itself_on_a_full_scan(kiosk, store_url):
 )
 def test_explain_names_the_path(kiosk, sql, shown):
     assert shown in kiosk.plan(f"SELECT * FROM {sql}", "acme")
+
+
+@pytest.mark.parametrize(
+    ("where", "path"),
+    [
+        ("tenant = $1", "EnqueueTimeIndex"),
+        ("metadata['region'] = $1", "MetadataExact"),
+        (f"array_contains({REGION}, $1)", "MetadataExact"),
+        (f"starts_with(array_any_value({REGION}), $1)", "MetadataPrefix"),
+        ("starts_with(metadata['region'], $1)", "MetadataPrefix"),
+    ],
+)
+def test_a_number_that_stands_for_text_is_text(kiosk, where, path):
+    for id in ("42", "words"):
+        kiosk.queue().push(id, header=Header("count:up", tenant=id, metadata={"region": id}))
+    sql = f"SELECT id FROM jobs WHERE {where}"
+    assert kiosk.rows(sql, 42) == [("42",)]
+    assert f"path={path}" in kiosk.plan(sql, 42)
+    assert f"path={path}" in kiosk.plan(f"ANALYZE {sql}", 42)
 
 
 @pytest.fixture

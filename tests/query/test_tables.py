@@ -242,6 +242,20 @@ def test_parameters_are_values_and_never_sql(kiosk):
     assert len(kiosk.rows("SELECT id FROM jobs WHERE priority > $1 LIMIT $2", 9, 1)) == 1
 
 
+def test_a_number_that_meets_text_in_a_subquery_is_explained(kiosk):
+    kiosk.queue().push("a")
+    with pytest.raises(forj.QueryError, match="pass it as text"):
+        kiosk.rows("SELECT (SELECT count(*) FROM jobs WHERE id = $1)", 42)
+
+
+def test_times_survive_the_trip(kiosk):
+    moment = "to_timestamp_nanos(1500)"
+    sql = f"SELECT interval '1234567.891 seconds', interval '1 microsecond', map(['a'], [{moment}])"
+    assert kiosk.rows(sql) == [
+        ("P0M0DT1234567.891S", "P0M0DT0.000001S", {"a": datetime(1970, 1, 1, microsecond=1)})
+    ]
+
+
 def test_typed_rows_from_the_async_client_and_under_the_harness(kiosk):
     from kiosk.jobs import Welcome
     from kiosk.wiring import Jobs

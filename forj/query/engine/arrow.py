@@ -115,8 +115,10 @@ def _pythonic(kind: Any) -> Any:
         return pa.duration("us")
     if pa.types.is_time64(kind):
         return pa.time64("us")
-    if pa.types.is_list(kind):
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         return pa.list_(kind.value_field.with_type(_pythonic(kind.value_type)))
+    if pa.types.is_map(kind):
+        return pa.map_(_pythonic(kind.key_type), _pythonic(kind.item_type))
     if pa.types.is_struct(kind):
         return pa.struct([field.with_type(_pythonic(field.type)) for field in kind])
     return kind
@@ -125,7 +127,7 @@ def _pythonic(kind: Any) -> Any:
 def _plain(value: Any) -> Any:
     match value:
         case pa.MonthDayNano(months, days, nanoseconds):
-            return f"P{months}M{days}DT{nanoseconds / 1e9:g}S"
+            return f"P{months}M{days}DT{_plain(Decimal(f'{nanoseconds}e-9')):f}S"
         case Decimal():
             whole, _, places = f"{value:f}".partition(".")
             return Decimal(f"{whole}.{places.rstrip('0')}")

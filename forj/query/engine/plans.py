@@ -16,8 +16,16 @@ from forj.query.scans import Label, Scan
 # it, with other rules for NULL than SQL's.
 BARRIER = 2**62
 
-# ("column", name), ("literal", value), (operator, *operands), or () for anything else.
+# ("column", name), ("metadata", key), ("literal", value), (operator, *operands), or () for
+# anything else.
 Term: TypeAlias = tuple[Any, ...]
+
+_TYPED_AS_TEXT = r'id: "\$(\d+)", field: [^}]*?type: Utf8'
+# DataFusion infers no type for a function's argument.
+_BESIDE_METADATA = (
+    r"(?:array_has\(|starts_with\((?:array_any_value\()?)(?:map_extract|get_field)"
+    r'\([\w.]*\bmetadata, (?:Utf8\("[^"]*"\)|\$\d+)\)\)?, \$(\d+)\)'
+)
 
 _NEWEST_FIRST = [(("column", "enqueue_time_ms"), False), (("column", "id"), True)]
 
@@ -97,6 +105,14 @@ class Analysis:
         return nodes
 
 
+def text_parameters(plan: Any) -> set[int]:
+    """The numbers of the placeholders that stand where text belongs, in an unoptimised plan."""
+    if plan.display() in ("Explain", "Analyze"):
+        (plan,) = plan.inputs()
+    inferred = re.findall(_TYPED_AS_TEXT, repr(plan._raw_plan.to_variant()))
+    return set(map(int, inferred + re.findall(_BESIDE_METADATA, plan.display_indent())))
+
+
 def limit_of(node: Any) -> tuple[int, int | None] | None:
     """A limit's skip and fetch."""
     found = re.fullmatch(r"Limit: skip=(\d+), fetch=(\d+|None)", node.display())
@@ -131,8 +147,24 @@ def _term(expression: Any, columns: dict[str, Term]) -> Term:
         return ()
     if kind in ("BinaryExpr", "ScalarFunction", "Like", "InList"):
         operands = (_term(each, columns) for each in expression.rex_call_operands())
-        return expression.rex_call_operator().lower(), *operands
+        return _normal((expression.rex_call_operator().lower(), *operands))
     return ()
+
+
+def _normal(term: Term) -> Term:
+    """One form for the many ways to ask for a key's value in the metadata."""
+    match term:
+        case ("get_field", ("column", "metadata"), ("literal", str(key))):
+            return "metadata", key
+        case ("map_extract", ("column", "metadata"), ("literal", str(key))):
+            return "list of", ("metadata", key)
+        case ("array_any_value", ("list of", only)):
+            return tuple(only)
+        case ("array_element", ("list of", only), ("literal", 1)):
+            return tuple(only)
+        case ("array_has", ("list of", only), value):
+            return "=", only, value
+    return term
 
 
 def _python(value: Any) -> object:
@@ -140,8 +172,11 @@ def _python(value: Any) -> object:
 
 
 def _learn(scan: Scan, term: Term) -> None:
-    for column, values in _choices(term).items():
-        scan.narrow(column, {value for value in values if "\0" not in value})
+    for (kind, name), values in _choices(term).items():
+        if kind == "column":
+            scan.narrow(name, {value for value in values if "\0" not in value})
+        else:
+            _learn_label(scan, name, values, is_prefix=False)
     match term:
         case ("and", left, right):
             _learn(scan, left)
@@ -153,40 +188,32 @@ def _learn(scan: Scan, term: Term) -> None:
             if operator in ("<", "<=", "="):
                 latest = _clamped(time - (operator == "<"))
                 scan.latest = latest if scan.latest is None else min(latest, scan.latest)
-        case ("array_has", values, ("literal", str(value))):
-            _learn_label(scan, values, value, is_prefix=False)
-        case ("=", ("array_any_value", values), ("literal", str(value))):
-            _learn_label(scan, values, value, is_prefix=False)
-        case ("starts_with", ("array_any_value", values), ("literal", str(prefix))):
-            _learn_label(scan, values, prefix, is_prefix=True)
-        case ("like", ("array_any_value", values), ("literal", str(pattern))):
+        case ("starts_with", ("metadata", key), ("literal", str(prefix))):
+            _learn_label(scan, key, {prefix}, is_prefix=True)
+        case ("like", ("metadata", key), ("literal", str(pattern))):
             pieces = re.findall(r"(?s)\\[%_\\]|.", pattern)
             fixed = takewhile(lambda piece: piece not in ("%", "_", "\\"), pieces)
-            _learn_label(scan, values, "".join(piece[-1] for piece in fixed), is_prefix=True)
+            _learn_label(scan, key, {"".join(piece[-1] for piece in fixed)}, is_prefix=True)
 
 
 def _clamped(time: int) -> int:
     return min(max(time, 0), 2**53)
 
 
-def _learn_label(scan: Scan, values: Term, value: str, *, is_prefix: bool) -> None:
-    match values:
-        case ("map_extract", ("column", "metadata"), ("literal", str(key))):
-            if "\0" not in key + value:
-                scan.labels.append(Label(is_prefix, key, value))
+def _learn_label(scan: Scan, key: str, values: set[str], *, is_prefix: bool) -> None:
+    if not any("\0" in text for text in (key, *values)):
+        scan.labels.append(Label(is_prefix, key, sorted(values)))
 
 
-def _choices(term: Term) -> dict[str, set[str]]:
-    """By column, the only texts that it can hold where the term is true."""
+def _choices(term: Term) -> dict[Term, set[str]]:
+    """By column or metadata key, the only texts that it can hold where the term is true."""
     match term:
-        case ("=", ("column", column), ("literal", str(value))):
-            return {column: {value}}
-        case ("in list", ("column", column), *items):
+        case ("=" | "in list", ("column" | "metadata", _) as subject, *items):
             if all(item[:1] == ("literal",) and isinstance(item[1], str) for item in items):
-                return {column: {item[1] for item in items}}
+                return {tuple(subject): {item[1] for item in items}}
         case ("or", left, right):
             first, second = _choices(left), _choices(right)
-            return {column: first[column] | second[column] for column in first.keys() & second}
+            return {subject: first[subject] | second[subject] for subject in first.keys() & second}
         case ("and", left, right):
             return _choices(left) | _choices(right)
     return {}

@@ -22,7 +22,7 @@ from datafusion import (
 from forj.core.tables import TABLES
 from forj.drivers.protocol import STEP
 from forj.query.engine.arrow import arrow_type, payload_array, to_array, to_values, type_name
-from forj.query.engine.plans import BARRIER, Analysis, limit_of
+from forj.query.engine.plans import BARRIER, Analysis, limit_of, text_parameters
 from forj.query.messages import Chunk, Done, Failed, Pull, Request, Rows
 from forj.query.result import QueryColumn
 from forj.query.scans import Scan
@@ -67,7 +67,7 @@ class Session:
         try:
             last = Done(self._run())
         except BaseException as error:  # a panic in Rust is no Exception
-            text = re.sub(r"^(DataFusion error: )+", "", str(error).strip())
+            text = re.sub(r"^(DataFusion error: |.*\ncaused by\n)+", "", str(error).strip())
             last = Failed(re.sub(r'^SQL error: \w+\("(.*)"\)$', r"syntax error: \1", text))
         with self._turn:
             self._is_over = True
@@ -90,8 +90,9 @@ class Session:
                 if is_analyze
                 else frame.execution_plan().display_indent()
             )
+            tables = self._request.tables  # a recursive query also scans itself
             lines = (line for line in text.splitlines() if f"fetch={BARRIER}" not in line)
-            rows = [("scan", str(scan)) for scan in analysis.scans]
+            rows = [("scan", str(scan)) for scan in analysis.scans if scan.table in tables]
             self._send(Rows([*rows, ("physical_plan", "\n".join(lines))], 0))
             return [QueryColumn("plan_type", "string"), QueryColumn("plan", "string")]
         for batch in (each.to_pyarrow() for each in frame.execute_stream()):
@@ -119,8 +120,7 @@ class Session:
         sql, values = self._request.sql, dict(enumerate(self._request.parameters, 1))
         if any(type(value) in (int, float) for value in values.values()):
             # Or `tenant = $1` with 42 would cast every tenant to a number, and fail on the first.
-            plan = repr(context.sql(sql, _READ_ONLY).logical_plan()._raw_plan.to_variant())
-            for number in map(int, re.findall(r'id: "\$(\d+)", field: [^}]*?type: Utf8', plan)):
+            for number in text_parameters(context.sql(sql, _READ_ONLY).logical_plan()):
                 if type(values.get(number)) in (int, float):
                     values[number] = str(values[number])
         return context.sql(sql, _READ_ONLY, {str(n): value for n, value in values.items()})
