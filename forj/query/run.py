@@ -142,6 +142,10 @@ class Query:
             return QueryError(f"queries are read-only, so only SELECT and EXPLAIN run. {message}")
         if re.search("type Utf8 is not Struct|Operator ->>? is not|function 'json", message):
             return QueryError(f"{message}\nA payload has fields only in its job's own view.")
+        if "not found in struct" in message:
+            return QueryError(
+                f"{message}; --tables lists the fields, and one with capitals needs double quotes"
+            )
         has_numbers = any(type(value) in (int, float) for value in self.parameters)
         if has_numbers and "Cannot cast string" in message:
             return QueryError(

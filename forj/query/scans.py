@@ -16,6 +16,8 @@ PathName = Literal[
     "FullScan",
 ]
 
+LONG_COLUMNS = frozenset({"payload", "result", "error", "traceback"})
+
 _FIXED_PATHS: Mapping[str, PathName] = {
     "tenant_counts": "Counters",
     "queue_counts": "Counters",

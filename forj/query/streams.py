@@ -10,11 +10,10 @@ from forj.drivers.browsing import PAGE_BYTES, Part
 from forj.drivers.protocol import STEP
 from forj.query.jobs import JOB_COLUMNS, JOB_PARTS, Seen, Walker
 from forj.query.messages import Chunk, Pull
-from forj.query.scans import Scan
+from forj.query.scans import LONG_COLUMNS, Scan
 from forj.query.sources import SOURCES
 
 _FIRST_CHUNK = 100
-_LONG_COLUMNS = {"payload", "result", "error", "traceback"}
 
 
 def chunks(walker: Walker, pull: Pull, view: JobSpec | None, tenant: str | None) -> Iterator[Chunk]:
@@ -29,7 +28,7 @@ def chunks(walker: Walker, pull: Pull, view: JobSpec | None, tenant: str | None)
         items = _jobs(walker, scans, pull.columns, view, tenant)
         getters = [JOB_COLUMNS[column] for column in pull.columns]
 
-    long = [index for index, column in enumerate(pull.columns) if column in _LONG_COLUMNS]
+    long = [index for index, column in enumerate(pull.columns) if column in LONG_COLUMNS]
     size, weight, rows = min(scans[0].wanted or _FIRST_CHUNK, STEP), 0, []
     for item in items:
         rows.append(row := [get(item) for get in getters])

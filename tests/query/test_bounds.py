@@ -3,6 +3,7 @@
 import asyncio
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -51,7 +52,7 @@ def test_nothing_but_reading_runs(kiosk, tmp_path):
         ("SELEC 1", "syntax error: Expected: an SQL statement, found: SELEC at Line: 1"),
         ("SELECT idd FROM jobs", "No field named idd. Did you mean 'jobs.id'?"),
         ("SELECT * FROM job", 'there is no table "job"; did you mean "jobs"?'),
-        ("SELECT payload.user FROM emails_welcome", "user"),
+        ("SELECT payload.user FROM emails_welcome", "user not found.*double quotes"),
         ("SELECT payload.user_id FROM jobs", "fields only in its job's own view"),
         ("SELECT payload->>'user_id' FROM jobs", "fields only in its job's own view"),
         ("SELECT id FROM jobs WHERE priority > now()", "^Error during planning: Cannot infer"),
@@ -98,6 +99,27 @@ def test_a_runaway_is_stopped(kiosk, sql, limit):
     with pytest.raises(forj.QueryError, match=f"stopped at its {limit} limit"):
         kiosk.rows(sql, timeout=0.2 if limit == "time" else 20, memory_mib=48)
     assert engines() == {engine._process.pid for engine in process._idle}
+
+
+def test_large_payloads_pass_a_filter_in_less_memory_than_they_take(kiosk):
+    kiosk.queue().push(*map(str, range(400)), payload=b'"%s"' % (b"x" * 300_000))
+    sql = "SELECT min(length(payload)) FROM jobs WHERE priority > 0"
+    assert kiosk.rows(sql, memory_mib=110) == [(300_002,)]
+
+
+def test_an_engine_ends_with_its_parent(kiosk):
+    parent = kiosk.spawn(
+        *(kiosk.env["FORJ_PYTHON"], "-m", "kiosk.wiring", "query", ENDLESS, "--timeout", "1h")
+    )
+    (engine,) = wait_until(psutil.Process(parent.popen.pid).children)
+    try:
+        wait_until(lambda: engine.cpu_times().user > 1.5)  # past its start, and into the query
+        parent.popen.kill()
+        with suppress(psutil.NoSuchProcess):
+            wait_until(lambda: engine.status() == "zombie")
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            engine.kill()
 
 
 def test_an_engine_that_is_cancelled_or_dies_is_replaced(kiosk):

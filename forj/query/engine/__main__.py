@@ -5,15 +5,26 @@ import os
 import resource
 import signal
 import sys
+import threading
+import time
 from multiprocessing.connection import Connection
 
 from forj.query.messages import IDLE_LIFE
 
 _GRACE = 10
+_WATCH_INTERVAL = 0.25
+
+
+def _end_with(parent: int) -> None:
+    """The parent holds the limits, so a query must not outlive it."""
+    while os.getppid() == parent:
+        time.sleep(_WATCH_INTERVAL)
+    os._exit(0)
 
 
 def main(pipe: Connection) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a query can overflow the stack
+    threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
     try:
         from forj.query.engine.session import Session
     except Exception as error:
@@ -22,7 +33,7 @@ def main(pipe: Connection) -> None:
     pipe.send(None)
     while pipe.poll(IDLE_LIFE):
         request = pipe.recv()
-        # The parent holds the time limit. This ends a runaway whose parent has died.
+        # For a runaway whose parent is suspended, or that lets no other thread run.
         signal.alarm(min(math.ceil(request.timeout) + _GRACE, 2**31 - 1))
         Session(request, pipe).answer()
         signal.alarm(0)

@@ -25,9 +25,10 @@ from forj.query.engine.arrow import arrow_type, payload_array, to_array, to_valu
 from forj.query.engine.plans import BARRIER, Analysis, limit_of, text_parameters
 from forj.query.messages import Chunk, Done, Failed, Pull, Request, Rows
 from forj.query.result import QueryColumn
-from forj.query.scans import Scan
+from forj.query.scans import LONG_COLUMNS, Scan
 
 _READ_ONLY = SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
+_LONG_ROWS_AT_ONCE = 32
 _ROW_WEIGHT, _CELL_WEIGHT = 240, 90  # what Python adds to a value's own bytes
 
 
@@ -81,6 +82,10 @@ class Session:
         if is_explain:
             frame = context.create_dataframe_from_logical_plan(plan.inputs()[0])
         analysis = self._analysis = Analysis(frame.optimized_logical_plan(), self._request.tenant)
+        if any(LONG_COLUMNS.intersection(scan.columns) for scan in analysis.scans):
+            # A filter holds its rows until they fill a batch, whatever they weigh.
+            context.sql(f"SET datafusion.execution.batch_size = {_LONG_ROWS_AT_ONCE}")
+            frame = context.create_dataframe_from_logical_plan(frame.logical_plan())
         if analysis.above_sort and self._request.pushes_down:
             frame = _without_sort(context, analysis.above_sort)
 
