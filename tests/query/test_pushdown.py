@@ -183,6 +183,15 @@ def test_a_number_that_stands_for_text_is_text(kiosk, where, path):
     assert f"path={path}" in kiosk.plan(f"ANALYZE {sql}", 42)
 
 
+def test_a_prefix_ends_at_its_first_wildcard(kiosk):
+    for value in ("us-east", "us_", "us%"):
+        kiosk.queue().push(value, header=Header("count:up", metadata={"region": value}))
+    sql = "SELECT id FROM jobs WHERE metadata['region'] LIKE $1 ORDER BY id"
+    assert kiosk.rows(sql, "us_") == [("us%",), ("us_",)]
+    assert kiosk.rows(sql, "u_-%") == [("us-east",)]
+    assert kiosk.rows(sql, "us\\_%") == [("us_",)]
+
+
 @pytest.fixture
 def reads(kiosk, monkeypatch):
     """The parts and the number of rows of each page that is read from 3,000 jobs of acme's."""
