@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -323,3 +324,31 @@ def test_the_harness_takes_a_job_whatever_its_connection(lab, step, connection):
         assert len(test.dispatched(test.sync_jobs.step_async)) == 1
     connection.commit()
     assert lab.counts() == {}
+
+
+def test_a_connections_own_encoding_changes_nothing(lab, step, store_url, queue):
+    with psycopg.connect(store_url, client_encoding="LATIN1") as connection:
+        handles = [
+            lab.jobs.step_async.dispatch(step(), id="😀", connection=connection) for _ in "ab"
+        ]
+    assert ([handle.duplicate for handle in handles], queue.claim()) == ([False, True], ["😀"])
+
+
+def test_a_slow_commit_is_not_taken_for_a_twin(queue, postgres_server):
+    queue.counts()
+    postgres_server.run(
+        "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+        "ASSERT current_setting('lock_timeout') = '3s'; RETURN NULL; END $$; "
+        "CREATE CONSTRAINT TRIGGER patient AFTER INSERT ON forj.deltas INITIALLY DEFERRED "
+        "FOR EACH ROW EXECUTE FUNCTION refuse()"
+    )
+    assert queue.push("a", controls="u/key=0") == {}
+
+
+def test_an_open_transaction_does_not_silence_the_others(lab, step, connection, queue, store_url):
+    connection.execute("SET CONSTRAINTS ALL IMMEDIATE")
+    lab.jobs.step_async.dispatch(step(), connection=connection)
+    ids = map(str, itertools.count())
+    with psycopg.connect(store_url, autocommit=True) as listener:
+        listener.execute('LISTEN "forj.wake"')
+        wait_until(lambda: queue.push(next(ids)) or list(listener.notifies(timeout=0.02)))

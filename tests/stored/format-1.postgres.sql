@@ -204,7 +204,7 @@ BEGIN
 END $$;
 CREATE FUNCTION forj.lock_key(purpose text, for_queue text) RETURNS bigint
     LANGUAGE sql IMMUTABLE
-    AS $$ SELECT hashtextextended('forj.' || purpose || ' ' || for_queue, 0) $$;
+    AS $$ SELECT hashtextextended('forj.lock ' || purpose || for_queue, 0) $$;
 CREATE FUNCTION forj.push(for_queue text, jobs jsonb, bytes bytea, now bigint) RETURNS text
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -291,7 +291,7 @@ CREATE FUNCTION forj.wake(for_queue text) RETURNS void
     LANGUAGE plpgsql
     AS $$
 BEGIN
-    IF pg_try_advisory_xact_lock(forj.lock_key('wake', for_queue)) THEN
+    IF pg_try_advisory_xact_lock(forj.lock_key('wake' || forj.clock(NULL) / 100, for_queue)) THEN
         PERFORM pg_notify('forj.wake', for_queue);
     END IF;
 END $$;
@@ -469,8 +469,8 @@ INSERT INTO forj.bodies VALUES (9, 'lab.default', 'parked', NULL, NULL, '\x7b226
 INSERT INTO forj.bodies VALUES (10, 'lab.default', 'cancelled', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
 INSERT INTO forj.bodies VALUES (11, 'lab.default', 'delayed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
 INSERT INTO forj.bodies VALUES (12, 'lab.default', 'waiting', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
-INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', 'acme', -1798197580407, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
-INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798197580342, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', 'acme', -1798198688308, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
+INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798198688266, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
@@ -515,26 +515,26 @@ INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.format VALUES (1);
-INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798197580188, 1798197580238, 1798197580188, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798197580206,1798197580217,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798197580217,1798197580238,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798198688188, 1798198688220, 1798198688188, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798198688198,1798198688209,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798198688209,1798198688220,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
 ');
-INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798197580253, 1798197580233, 1798197580253, 1798197580233, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798197580238,1798197580253,"worker/3",{}]
+INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798198688224, 1798198688217, 1798198688224, 1798198688217, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798198688220,1798198688224,"worker/3",{}]
 ');
-INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798197580285, 1798197580263, 1798197580285, 1798197580263, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798197580276,1798197580285,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798198688236, 1798198688229, 1798198688236, 1798198688229, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798198688233,1798198688236,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798197582305, 1798197580289, 1798197580305, 1798197582305, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798197580299,1798197580305,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798198690247, 1798198688240, 1798198688247, 1798198690247, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798198688243,1798198688247,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798197582323, 1798197580313, 1798197580323, 1798197582323, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798197580318,1798197580323,"worker/9",{}]
+INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798198690256, 1798198688251, 1798198688256, 1798198690256, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798198688253,1798198688256,"worker/9",{}]
 ');
-INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798197580342, 1798197580333, 1798197580342, 1798197580333, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798197580338,1798197580342,"worker/11",{}]
+INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798198688266, 1798198688260, 1798198688266, 1798198688260, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798198688262,1798198688266,"worker/11",{}]
 ');
-INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798197582377, 1798197580349, 1798197580353, 1798197580349, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
-INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798197580381, 1798197580381, 1798197580381, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
-INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798197580393, 1798197580389, 1798197580393, 1798197580389, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798197582369, 1798197580365, 1798197580369, 1798197580365, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
-INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374997580397, 1798197580397, 1798197580397, 3374997580397, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
-INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798197580405, 1798197580405, 1798197580405, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798197580407, 1798197580407, 1798197580407, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
+INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798198690291, 1798198688271, 1798198688277, 1798198688271, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
+INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798198688293, 1798198688293, 1798198688293, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
+INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798198688300, 1798198688298, 1798198688300, 1798198688298, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798198690286, 1798198688283, 1798198688286, 1798198688283, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
+INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374998688302, 1798198688302, 1798198688302, 3374998688302, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
+INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798198688306, 1798198688306, 1798198688306, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798198688308, 1798198688308, 1798198688308, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
 INSERT INTO forj.labels VALUES (13, '\xc3a9007b787d003035633462613365', 'lab.default');
 INSERT INTO forj.notes VALUES ('lab.default', 'u/digest', 'delayed', NULL);
 INSERT INTO forj.parked VALUES ('lab.default', 'c//key', 1);

@@ -76,11 +76,11 @@ class PostgresDatabase:
             transaction.query(*COMMIT)
 
     def call(self, *statements: Statement) -> list[Any]:
-        """A whole transaction in one round trip. Returns the first row of its last statement."""
+        """A whole transaction in one round trip. Returns its last row."""
         schema = self._pool.schema
         translated = [(_translate(sql, schema), parameters) for sql, parameters in statements]
         with self._pool.session() as session:
-            return list(session.run([BEGIN, *translated, COMMIT])[-2][0])
+            return list([*filter(None, session.run([BEGIN, *translated, COMMIT]))][-1][-1])
 
     def notify(self, transaction: Transaction, queue: str) -> None:
         transaction.execute("SELECT forj.wake(?)", (queue,))

@@ -21,15 +21,15 @@ from forj.drivers.sql.tables import SELECT_JOBS, QueueTables
 from forj.drivers.sql.transitions import Job
 
 FOLD = "SELECT forj.fold_counts(?)"
-_SET_LOCK_TIMEOUT = "SELECT set_config('lock_timeout', ?, true)"
 # The waiting is done by the one dispatch that must, while it holds no lock, connection or thread.
-_IMPATIENT: Statement = (_SET_LOCK_TIMEOUT, ["5ms"])
-_PATIENT: Statement = (_SET_LOCK_TIMEOUT, ["3s"])
+_IMPATIENT: Statement = ("SET LOCAL lock_timeout = '5ms'", ())
+_PATIENT: Statement = ("SET LOCAL lock_timeout = '3s'", ())
 
 
 def push_statements(queue: str, jobs: Sequence[NewJob], now: int | None = None) -> list[Statement]:
-    push = "SELECT forj.push(?, ?, ?, coalesce(?, forj.clock(NULL)))"
-    return [_IMPATIENT] * may_have_twins(jobs) + [(push, (queue, *encode_jobs(jobs), now))]
+    sql = "SELECT forj.push(?, ?, ?, coalesce(?, forj.clock(NULL)))"
+    push = (sql, (queue, *encode_jobs(jobs), now))
+    return [_IMPATIENT, push, _PATIENT] if may_have_twins(jobs) else [push]
 
 
 def may_have_twins(jobs: Sequence[NewJob]) -> bool:
@@ -99,9 +99,13 @@ class PostgresQueue(OpenQueue):
     def insert(self, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         if not jobs:
             return {}
-        *settings, push = push_statements(self._queue, jobs, self.now)
-        for setting in settings:
-            self._transaction.execute(*setting)
-        ((answer,),) = self._transaction.query(*push)
-        self._transaction.execute("SELECT forj.enter(?, NULL, 'alone')", (self._queue,))
+        for sql, parameters in push_statements(self._queue, jobs, self.now):
+            if parameters:
+                ((answer,),) = self._transaction.query(sql, parameters)
+            else:
+                self._transaction.execute(sql, ())
+        self.lock()
         return decode_twins(answer)
+
+    def lock(self) -> None:
+        self._transaction.execute("SELECT forj.enter(?, NULL, 'alone')", (self._queue,))

@@ -44,10 +44,11 @@ _IDENTITY = (
     "SELECT concat_ws(' ', EXISTS (SELECT FROM pg_namespace WHERE nspname = '{schema}'), "
     "extract(epoch FROM pg_postmaster_start_time()), current_database())"
 )
-# Text first, since a library that saw a jsonb parameter might encode the JSON once more.
+# Bytes in and hex out, so that neither the connection's encoding nor its adapters matter.
 _JOINED_PUSH = (
-    "SELECT forj.push(%(q)s, CAST(CAST(%(rows)s AS text) AS jsonb), %(data)s, "
-    f"forj.clock({FORMAT_VERSION}))"
+    "SELECT encode(convert_to(forj.push(convert_from(%(queue)s, 'UTF8'), "
+    f"CAST(convert_from(%(rows)s, 'UTF8') AS jsonb), %(data)s, forj.clock({FORMAT_VERSION})), "
+    "'UTF8'), 'hex')"
 )
 
 _DELTAS_PER_FOLD = 500  # so that counting stays quick while no worker trims
@@ -167,10 +168,11 @@ class PostgresDriver(SqlDriver):
 
     def push_sql(self, queue: str, jobs: Sequence[NewJob]) -> tuple[str, dict[str, object]]:
         rows, data = encode_jobs(jobs)
-        return in_schema(_JOINED_PUSH, self.pool.schema), {"q": queue, "rows": rows, "data": data}
+        values: dict[str, object] = {"queue": queue.encode(), "rows": rows.encode(), "data": data}
+        return in_schema(_JOINED_PUSH, self.pool.schema), values
 
     def read_twins(self, answer: str) -> dict[int, Duplicate]:
-        return decode_twins(answer)
+        return decode_twins(bytes.fromhex(answer).decode())
 
     def _exchange(
         self, queue: str, settlements: Sequence[Settlement], claim: Claim, bookmark: _Bookmark

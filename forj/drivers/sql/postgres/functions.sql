@@ -11,7 +11,7 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION forj.lock_key(purpose text, for_queue text) RETURNS bigint
-LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended('forj.' || purpose || ' ' || for_queue, 0) $$;
+LANGUAGE sql IMMUTABLE AS $$ SELECT hashtextextended('forj.lock ' || purpose || for_queue, 0) $$;
 
 -- Begins each of forj's own transactions. Every setting and lock ends with the transaction, as a
 -- pooler needs. Plain exchanges share a queue's lock; the shared SQL has it alone.
@@ -35,10 +35,11 @@ BEGIN
 END $$;
 
 -- Commits that notify go one at a time. So of those that commit together only one does, and
--- listeners look again a moment after they are woken.
+-- listeners look again a moment after they are woken. The lock changes ten times a second, since
+-- a transaction that makes its constraints immediate takes it long before it commits.
 CREATE OR REPLACE FUNCTION forj.wake(for_queue text) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
-    IF pg_try_advisory_xact_lock(forj.lock_key('wake', for_queue)) THEN
+    IF pg_try_advisory_xact_lock(forj.lock_key('wake' || forj.clock(NULL) / 100, for_queue)) THEN
         PERFORM pg_notify('forj.wake', for_queue);
     END IF;
 END $$;
