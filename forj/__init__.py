@@ -17,6 +17,7 @@ from forj.core.errors import (
     JobFailed,
     JobNotFound,
     QueryError,
+    QueueFull,
     QueueUnavailable,
 )
 from forj.core.limits import Concurrency, Floating, Rate, Unique
@@ -48,6 +49,7 @@ __all__ = [
     "Progress",
     "QueryError",
     "QueryResult",
+    "QueueFull",
     "QueueUnavailable",
     "Rate",
     "Retry",

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from forj.cli import about, dispatch, failures, jobs, probes, query, queues, workers
+from forj.cli import about, dispatch, failures, jobs, messages, probes, query, queues, workers
 from forj.cli.invocation import Invocation
 from forj.cli.output import help_of, is_about_completion, new_cli, run_cli
 from forj.core.manifest import App
@@ -35,6 +35,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "job:show": jobs.show_job,
     "job:cancel": jobs.cancel,
     "schedule:list": queues.schedules,
+    **{f"message:{command.__name__}": command for command in messages.COMMANDS},
 }
 
 

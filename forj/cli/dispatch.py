@@ -47,7 +47,7 @@ def dispatch(
 
     dispatcher = JsonDispatcher(manager, spec, invocation.registry.jobs_by_name[spec.name].types)
     if file is None:
-        text = _read_payload(manager.settings.max_payload_bytes) if payload == "-" else payload
+        text = read_payload(manager.settings.max_payload_bytes) if payload == "-" else payload
         handles = [dispatcher.one(text)]
     else:
         try:
@@ -66,7 +66,7 @@ def dispatch(
         print(json.dumps(show_job(manager, handle.id, queue.name)["result"]), flush=True)
 
 
-def _read_payload(max_bytes: int) -> str:
+def read_payload(max_bytes: int) -> str:
     most = 8 * max_bytes  # indentation, escapes or UTF-16 may swell a payload that fits
     if len(data := sys.stdin.buffer.read(most + 1)) > most:
         raise InvalidPayload(

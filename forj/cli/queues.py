@@ -11,6 +11,7 @@ from forj.cli.terminal import confirm, short_time, show_table, work_through
 from forj.core.durations import format_duration
 from forj.core.records import Status
 from forj.ops import queues as ops
+from forj.ops.messages import describe_message_queues
 
 _ROWS_SHOWN = 50
 
@@ -23,7 +24,10 @@ def list_queues(context: typer.Context, queues: Queues = None, as_json: JsonFlag
       bin/app queue:list
       bin/app queue:list -q emails --json
     """
-    found = [ops.describe_queue(queue) for queue in Invocation.of(context).select(queues)]
+    invocation = Invocation.of(context)
+    found = [ops.describe_queue(queue) for queue in invocation.select(queues)]
+    if not queues:
+        found += describe_message_queues(invocation.manager.settings)
     if as_json:
         show_json(found)
     else:
@@ -33,7 +37,7 @@ def list_queues(context: typer.Context, queues: Queues = None, as_json: JsonFlag
                 _label(each),
                 *(each[key] for key in counts),
                 _age(each["oldest_waiting_s"]),
-                len(each["workers"]),
+                each.get("consumers", len(each["workers"])),
             )
             for each in found
         ]
@@ -55,6 +59,8 @@ def _show_brokers(queues: list[dict[str, Any]]) -> None:
 
 
 def _label(queue: dict[str, Any]) -> str:
+    if queue["kind"] == "messages":
+        return f"{queue['queue']} (messages)"
     return f"{queue['queue']} (paused)" if queue["paused"] else str(queue["queue"])
 
 

@@ -46,17 +46,17 @@ def check_key(value: object, what: str) -> str:
     return _check_text(value, what)
 
 
-def check_metadata(value: object) -> dict[str, str]:
+def check_metadata(value: object, what: str = "metadata") -> dict[str, str]:
     if not isinstance(value, Mapping):
-        raise InvalidOption(f"metadata must map text to text, not be {type(value).__name__}")
+        raise InvalidOption(f"{what} must map text to text, not be {type(value).__name__}")
     checked = {}
     size = 0
     for key, text in value.items():
-        checked[check_key(key, "a metadata key")] = _check_text(text, f"metadata[{key!r}]")
+        checked[check_key(key, f"a {what} key")] = _check_text(text, f"{what}[{key!r}]")
         size += len(key.encode()) + len(text.encode())
         if size > MAX_METADATA_BYTES:
             raise InvalidOption(
-                f"metadata is over the limit of {MAX_METADATA_BYTES:,} bytes; "
+                f"{what} is over the limit of {MAX_METADATA_BYTES:,} bytes; "
                 "put large values in the payload"
             )
     return checked

@@ -41,6 +41,10 @@ class QueryError(ForjError):
     """A SQL query is wrong, is not read-only, or has run into one of its limits."""
 
 
+class QueueFull(ForjError):
+    """A message queue holds as many messages as its `max_size` allows."""
+
+
 class IdConflict(ForjError):
     """The id belongs to a job of another name or tenant."""
 

@@ -99,6 +99,7 @@ class Header:
     follow_up: Mapping[str, Any] | None = None  # its chain's next steps, or its place in a batch
     refusal: str | None = None  # why it must fail unrun: its limits could not be worked out
     trace: Mapping[str, str] | None = None  # the W3C trace context of its dispatch
+    headers: Mapping[str, str] | None = None  # a message's; unlike metadata, they are not indexed
 
     @cached_property
     def encoded(self) -> bytes:
@@ -114,6 +115,7 @@ class Header:
             "follow_up": self.follow_up,
             "refusal": self.refusal,
             "trace": self.trace,
+            "headers": self.headers,
         }
         return compact_json({k: v for k, v in fields.items() if v is not None}).encode()
 
@@ -133,6 +135,7 @@ def decode_header(encoded: bytes) -> Header:
         follow_up=fields.get("follow_up"),
         refusal=fields.get("refusal"),
         trace=fields.get("trace"),
+        headers=fields.get("headers"),
     )
 
 

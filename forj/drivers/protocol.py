@@ -8,7 +8,7 @@ amount of work, is safe to repeat after a lost reply, and takes the time from th
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from forj.core.errors import ConfigError
 from forj.core.records import Header, JobRecord, Outcome, State, Status, status_of
@@ -41,10 +41,17 @@ FAIL_AFTER_LOSSES = 4
 LOST_ERROR = (
     "the worker stopped answering while it ran this job: it was killed, crashed or lost the store"
 )
+EXPIRED_ERROR = "it was not acknowledged within its visibility timeout"
 KILLER_ERROR = (
     f"{FAIL_AFTER_LOSSES} workers in a row died or stopped answering while they ran this job; "
     "it probably kills its process, by running out of memory or crashing in C code"
 )
+
+
+# These physical names are for messages: "mq:<app>:<queue>", and "#<group>" after it for each group.
+MESSAGES = "mq:"
+
+SpreadOutcome = Literal["stored", "changed", "full"]
 
 
 class NewJob(NamedTuple):
@@ -87,6 +94,9 @@ class Claim(NamedTuple):
     lease: int
     takes_suspect: bool = False  # one of the jobs may be a suspect
     is_repeat: bool = False  # the last try had no reply: return what it took, if anything
+    # If set, it replaces the rule on suspects: a lost lease spends one of this many attempts.
+    max_attempts: int = 0
+    only: Sequence[str] = ()  # if any: claim those of these that are waiting, and no others
 
 
 class ClaimedJob(NamedTuple):
@@ -129,6 +139,15 @@ class Swap(NamedTuple):
     old: str | None
     new: str | None
     lifetime: int = 0  # 0 is for ever
+
+
+class Spread(NamedTuple):
+    """Where jobs go: to each of these queues, which share the note's queue as their `home_of`."""
+
+    note: str
+    text: str  # which the note must still read
+    queues: Sequence[str]
+    capacity: int = 0  # the unfinished jobs that each may then hold; 0 is any number
 
 
 class Relay(NamedTuple):
@@ -234,6 +253,9 @@ class Driver(Protocol):
     def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
         """If a note still reads `old`, replace it and push the jobs, together."""
 
+    def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
+        """Store the same jobs durably in several queues, and wake them; or else store none."""
+
     def chores(self, queue: str, done: Sequence[ChoreDone], limit: int, lease: int) -> Chores:
         """Finish chores, and take due ones; each comes back after `lease` unless it is finished."""
 
@@ -272,6 +294,11 @@ class Joinable(Protocol):
         """A statement with `%(name)s` parameters, whose one value is for `read_twins`."""
 
     def read_twins(self, answer: str) -> dict[int, Duplicate]: ...
+
+
+def home_of(queue: str) -> str:
+    """Queues with one home are kept together, so that one call can change them all."""
+    return queue.partition("#")[0] if queue.startswith(MESSAGES) else queue
 
 
 def count_by_status(by_state: Iterable[tuple[str, int]], due: int) -> dict[Status, int]:

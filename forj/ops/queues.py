@@ -25,6 +25,7 @@ def describe_queue(queue: Queue) -> dict[str, Any]:
     has_work = bool(stats.counts[Status.Waiting] or stats.counts[Status.Running] or stats.relays)
     return {
         "queue": queue.name,
+        "kind": "jobs",
         **{status.lower(): count for status, count in stats.counts.items()},
         "paused": stats.is_paused,
         "oldest_waiting_s": None if stats.longest_wait is None else stats.longest_wait / 1_000,

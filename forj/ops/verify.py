@@ -9,7 +9,7 @@ from forj.core.errors import InvalidPayload
 from forj.core.probes import PROBE
 from forj.core.records import JobRecord, Status
 from forj.drivers.browsing import Everything
-from forj.drivers.protocol import PAGE
+from forj.drivers.protocol import MESSAGES, PAGE
 from forj.queues.manager import QueueManager
 from forj.queues.store import Store, patiently
 from forj.worker.registry import Registry
@@ -92,7 +92,7 @@ def _unserved(manager: QueueManager) -> Iterator[tuple[Store, str]]:
     served = {(queue.store, queue.physical_name) for queue in queues}
     for store in dict.fromkeys(queue.store for queue in queues):
         for name in patiently(store.driver.queues):
-            if (store, name) not in served:
+            if (store, name) not in served and not name.startswith(MESSAGES):
                 counts = patiently(partial(store.driver.stats, name)).counts
                 if any(counts[status] for status in _UNFINISHED):
                     yield store, name

@@ -10,7 +10,7 @@ Model = TypeVar("Model")
 
 Parameter: TypeAlias = bool | int | float | str | bytes | None
 
-DEFAULT_TIMEOUT = "30s"
+DEFAULT_TIMEOUT = "1m"
 DEFAULT_MEMORY_MIB = 512
 
 

@@ -13,6 +13,7 @@ from forj.core.errors import ConfigError, InvalidOption
 from forj.core.files import STATE_FOLDER
 from forj.core.manifest import App, QueueSpec
 from forj.core.text import nearest, suggest
+from forj.drivers.protocol import MESSAGES
 from forj.drivers.urls import StoreUrl, parse_url, sqlite_url
 from forj.queues.dotenv import read_dotenv
 
@@ -41,6 +42,7 @@ class Settings:
 
     app: App
     queues: Mapping[str, QueueSettings]
+    url: StoreUrl | None  # of whatever names no store of its own, as messages do not
     max_payload_bytes: int
     lease: float
     queue_shutdown_timeout: float
@@ -60,6 +62,7 @@ def load_settings(app: App, environment: Mapping[str, str] | None = None) -> Set
     settings = Settings(
         app=app,
         queues={queue.name: queue for queue in queues if queue},
+        url=_read_url(app, ["QUEUE_URL"], variables),
         max_payload_bytes=variables.read(["QUEUE_MAX_PAYLOAD_BYTES"], _read_size, 2**20),
         lease=variables.read(["QUEUE_LEASE"], _read_lease, 30.0),
         queue_shutdown_timeout=variables.read(["QUEUE_SHUTDOWN_TIMEOUT"], to_seconds, 10.0),
@@ -108,19 +111,29 @@ class _Variables:
 def _load_queue(app: App, spec: QueueSpec, variables: _Variables) -> QueueSettings | None:
     own = f"QUEUE_{spec.name.upper()}"
     workers = variables.read([f"{own}_WORKERS", "QUEUE_WORKERS"], _read_workers, spec.workers)
-    physical_name = variables.read([f"{own}_NAME"], check_key, f"{app.name}.{spec.name}")
+    physical_name = variables.read([f"{own}_NAME"], _read_name, f"{app.name}.{spec.name}")
     problems_before = len(variables.problems)
-    url = variables.read(
-        [f"{own}_URL", "QUEUE_URL"],
-        lambda text, what: parse_url(text, what, app.root or Path.cwd()),
-        sqlite_url(app.root / STATE_FOLDER / "jobs.db") if app.root else None,
-    )
+    url = _read_url(app, [f"{own}_URL", "QUEUE_URL"], variables)
     if url is None and len(variables.problems) == problems_before:
         variables.problems.append(
             f"{app.variable_prefix}QUEUE_URL is required, because {app.name} does not run from a "
             "project with a pyproject.toml; set it to redis://host:6379/0 or sqlite:////path/jobs.db"
         )
     return None if url is None else QueueSettings(spec, url, physical_name, workers)
+
+
+def _read_url(app: App, names: list[str], variables: _Variables) -> StoreUrl | None:
+    return variables.read(
+        names,
+        lambda text, what: parse_url(text, what, app.root or Path.cwd()),
+        sqlite_url(app.root / STATE_FOLDER / "jobs.db") if app.root else None,
+    )
+
+
+def _read_name(text: str, what: str) -> str:
+    if text.startswith(MESSAGES):
+        raise InvalidOption(f'{what} must not begin with "{MESSAGES}", which is for messages')
+    return check_key(text, what)
 
 
 def _clashes(settings: Settings) -> Iterator[str]:

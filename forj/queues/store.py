@@ -6,7 +6,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +19,7 @@ from forj.drivers.protocol import STEP, Driver, Duplicate, NewJob
 from forj.drivers.urls import StoreUrl
 
 T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
 
 STEP_BYTES = 4 * 2**20  # the payload bytes at which a push is full
 
@@ -49,7 +50,8 @@ class _Call:
 @dataclass(slots=True)
 class _Push:
     future: "asyncio.Future[Any]"
-    queue: str
+    send: Callable[[Any, Sequence[NewJob]], Mapping[int, object]]
+    target: Hashable
     jobs: Sequence[NewJob]
 
 
@@ -73,8 +75,19 @@ class Store:
         return self._submit(_Call(asyncio.get_running_loop().create_future(), function))
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> "asyncio.Future[dict[int, Duplicate]]":
-        """Pushes that arrive together share one round trip."""
-        return self._submit(_Push(asyncio.get_running_loop().create_future(), queue, jobs))
+        return self.merged(self._push, queue, jobs)
+
+    def merged(
+        self,
+        send: Callable[[H, Sequence[NewJob]], Mapping[int, T]],
+        target: H,
+        jobs: Sequence[NewJob],
+    ) -> "asyncio.Future[dict[int, T]]":
+        """Jobs that arrive together for one target share one `send`, which answers by index."""
+        return self._submit(_Push(asyncio.get_running_loop().create_future(), send, target, jobs))
+
+    def _push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
+        return patiently(partial(self.driver.push, queue, jobs))
 
     def _forget_thread(self) -> None:
         self._requests: SimpleQueue[_Call | _Push] = SimpleQueue()
@@ -123,7 +136,7 @@ class Store:
         if isinstance(step[0], _Call):
             return [step[0].function()]
         jobs = [job for push in step for job in push.jobs]
-        duplicates = patiently(partial(self.driver.push, step[0].queue, jobs))
+        duplicates = step[0].send(step[0].target, jobs)
         answers: list[object] = []
         start = 0
         for push in step:
@@ -134,21 +147,21 @@ class Store:
 
 
 def _merge(requests: list[_Call | _Push]) -> list[list[_Call | _Push]]:
-    """Group requests into steps: a call alone, or pushes to one queue up to a step's size."""
+    """Group requests into steps: a call alone, or pushes to one target up to a step's size."""
     steps: list[list[_Call | _Push]] = []
-    filling: dict[str, tuple[list[_Call | _Push], int, int]] = {}
+    filling: dict[Hashable, tuple[list[_Call | _Push], int, int]] = {}
     for request in requests:
         if isinstance(request, _Call):
             steps.append([request])
             continue
-        step, count, size = filling.get(request.queue, ([], 0, 0))
+        step, count, size = filling.get(key := (request.send, request.target), ([], 0, 0))
         if count + len(request.jobs) > STEP or size >= STEP_BYTES:
             step, count, size = [], 0, 0
         if not step:
             steps.append(step)
         step.append(request)
         size += sum(len(job.payload) for job in request.jobs)
-        filling[request.queue] = (step, count + len(request.jobs), size)
+        filling[key] = (step, count + len(request.jobs), size)
     return steps
 
 

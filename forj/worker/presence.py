@@ -7,12 +7,11 @@ from contextlib import suppress
 from functools import partial
 
 from forj.core.durations import format_duration
-from forj.queues.roster import Entry
+from forj.queues.roster import Entry, Registration, stay_registered
 from forj.queues.settings import Settings
 from forj.worker.beacon import Beacon
 from forj.worker.health import Report, process_report
 from forj.worker.parts import Parts
-from forj.worker.roster import Registration, stay_registered
 from forj.worker.slots import Allowance, Slots
 
 _PULSE = 0.5

@@ -17,6 +17,7 @@ from forj.core.records import Header, compact_json
 from forj.drivers import open_driver
 from forj.drivers.protocol import FORMAT_VERSION, Lease
 from forj.drivers.urls import parse_url
+from forj.messages import SyncMessages
 from tests.drivers.queue import HOUR, QueueUnderTest
 from tests.support.postgres import PostgresServer, postgres_program
 from tests.support.servers import RedisServer
@@ -66,6 +67,13 @@ def fill(url):
     push("waiting", priority=7)
     queue.push("detailed", header=FULL_HEADER, payload=b'{"user":"u","password":"hunter2"}')
     queue.driver.close()
+
+    with SyncMessages(url, "lab", visibility_timeout=2) as mq:
+        mq.create_queue("orders", max_size=9, max_retries=2, consumer_groups=["audit", "billing"])
+        mq.publish_many("orders", ["dead", "in flight", {"é": [1]}], 3, headers={"type": "paid"})
+        mq.publish("orders", "delayed", delay_seconds=FIFTY_YEARS / 1_000)
+        dead, _ = mq.receive("orders", 2, consumer_group="billing")
+        mq.nack("orders", dead.ack_id, requeue=False)
 
 
 def dump_redis(client):

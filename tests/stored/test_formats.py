@@ -8,6 +8,7 @@ import pytest
 import forj
 from forj import Status
 from forj.drivers.protocol import FORMAT_VERSION, NewJob
+from forj.messages import SyncMessages
 from tests.stored.samples import (
     FOLDER,
     FULL_HEADER,
@@ -17,6 +18,7 @@ from tests.stored.samples import (
     load_sqlite,
 )
 from tests.support.stores import on_durable_stores
+from tests.support.waiting import wait_until
 
 pytestmark = on_durable_stores
 
@@ -60,6 +62,19 @@ def test_every_format_opens_whole_and_drains(lab, load, version):
     assert [handle(id).status() for id in ("cancelling", "delayed")] == ["Cancelled", "Scheduled"]
     assert lab.jobs.context_show.handle("chained").status() is Status.Succeeded
     assert "password hunter2" in lab.journal()
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_formats_messages_are_delivered(load, store_url, version):
+    load(version)
+    with SyncMessages(store_url, "lab") as mq:
+        stats = mq.queue_stats(*mq.list_queues())
+        assert (stats.max_size, stats.max_retries, stats.delayed) == (9, 2, 2)
+        assert [message.body for message in mq.dead_letter("orders")] == ["dead"]
+        assert len(mq.receive("orders", 9, consumer_group="audit")) == 3
+        billed = wait_until(lambda: len(found := mq.peek("orders", 9, "billing")) == 2 and found)
+    assert [(each.body, each.attempts) for each in billed] == [("in flight", 1), ({"é": [1]}, 0)]
+    assert (billed[0].priority, billed[0].headers) == (3, {"type": "paid"})
 
 
 def test_a_newer_format_is_refused_by_name_and_untouched(

@@ -4,8 +4,7 @@ import threading
 
 from forj.drivers.sql.driver import SqlDriver
 from forj.ops.workers import live_workers
-from forj.queues.roster import ROSTER
-from forj.worker.roster import Registration
+from forj.queues.roster import ROSTER, Registration
 from tests.support.stores import on_durable_stores, on_every_store
 from tests.support.waiting import wait_until
 
@@ -72,7 +71,7 @@ def test_jobs_cost_the_roster_nothing(lab, monkeypatch):
     from lab.wiring.worker import running
 
     swaps, swap = [], SqlDriver.swap
-    monkeypatch.setattr("forj.worker.roster._LONGEST_PAUSE", 600)
+    monkeypatch.setattr("forj.queues.roster._LONGEST_PAUSE", 600)
     monkeypatch.setenv("QUEUE_LEASE", "1h")
     monkeypatch.setattr(SqlDriver, "swap", lambda *given: swaps.append(given[2]) or swap(*given))
 

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 from forj.core.records import (
@@ -32,9 +32,12 @@ from forj.drivers.protocol import (
     Renewal,
     Retention,
     Settlement,
+    Spread,
+    SpreadOutcome,
     Stats,
     Swap,
     count_by_status,
+    home_of,
 )
 from forj.drivers.redis.browser import STATES, Browser, tenant_word
 from forj.drivers.redis.server import Server
@@ -46,7 +49,8 @@ _ESCAPES = str.maketrans({"%": "%25", "{": "%7B", "}": "%7D"})
 @lru_cache(maxsize=1_024)
 def _key(queue: str, part: str) -> str:
     """A queue's keys share a hash tag, so that a cluster keeps them on one node."""
-    return f"forj:{{{queue.translate(_ESCAPES)}}}:{part}"
+    home = home_of(queue)
+    return f"forj:{{{home.translate(_ESCAPES)}}}{queue.removeprefix(home)}:{part}"
 
 
 class RedisDriver:
@@ -64,8 +68,9 @@ class RedisDriver:
         }
 
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
-        token, limit, lease, takes_suspect, is_repeat = claim
-        arguments = [token, limit, lease, int(takes_suspect), int(is_repeat)]
+        token, limit, lease, takes_suspect, is_repeat, max_attempts, only = claim
+        flags = f"{takes_suspect:d}{is_repeat:d}{max_attempts}"
+        arguments = [token, limit, lease, flags, "\0".join(only)]
         ids, bodies, waited, unusual, refused, lost, has_suspects, *waits = self._run(
             "exchange", queue, [*arguments, *chain.from_iterable(settlements)]
         )
@@ -138,6 +143,12 @@ class RedisDriver:
             *_job_arguments(jobs),
         ]
         return bool(self._run("swap", queue, arguments))
+
+    def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
+        note, text, queues, capacity = spread
+        keys = "\0".join(_key(queue, "meta") for queue in queues)
+        answer = self._run("spread", home, [note, text, keys, capacity, *_job_arguments(jobs)])
+        return cast(SpreadOutcome, answer.decode())
 
     def chores(self, queue: str, done: Sequence[ChoreDone], limit: int, lease: int) -> Chores:
         arguments = [

@@ -23,6 +23,7 @@ _CONSTANTS = {
     "SUSPECT_AFTER_LOSSES": protocol.SUSPECT_AFTER_LOSSES,
     "FAIL_AFTER_LOSSES": protocol.FAIL_AFTER_LOSSES,
     "LOST_ERROR": protocol.LOST_ERROR,
+    "EXPIRED_ERROR": protocol.EXPIRED_ERROR,
     "KILLER_ERROR": protocol.KILLER_ERROR,
     "MAX_HISTORY": MAX_HISTORY,
 }
@@ -38,9 +39,12 @@ def script(name: str) -> Script:
     """Put the constants and the layout after a script's flags, and expand `--include FILE`."""
     flags, _, body = _read(f"{name}.lua").partition("\n")
     constants = [f"local {key} = {json.dumps(value)}" for key, value in _CONSTANTS.items()]
-    source = "\n".join([flags, *constants, _read("layout.lua"), body])
-    source = re.sub(r"(?m)^--include (\S+)$", lambda match: _read(match[1]), source)
+    source = _expand("\n".join([flags, *constants, "--include layout.lua", body]))
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
+
+
+def _expand(source: str) -> str:
+    return re.sub(r"(?m)^--include (\S+)$", lambda match: _expand(_read(match[1])), source)
 
 
 def _read(file: str) -> str:

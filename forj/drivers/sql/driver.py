@@ -26,12 +26,14 @@ from forj.drivers.protocol import (
     Renewal,
     Retention,
     Settlement,
+    Spread,
+    SpreadOutcome,
     Stats,
     Swap,
     count_by_status,
 )
 from forj.drivers.sql.browser import Browser
-from forj.drivers.sql.database import Access, Database
+from forj.drivers.sql.database import Access, Database, Transaction
 from forj.drivers.sql.operations import OpenQueue
 from forj.drivers.sql.tables import queue_names
 from forj.drivers.sql.transitions import Job
@@ -154,6 +156,23 @@ class SqlDriver:
             opened.tables.has_new_work |= swap.name == PAUSED
             return True
 
+    def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
+        with self._database.transaction("dispatch", home) as transaction:
+            opened = self.queue_class(transaction, home)
+            opened.lock()
+            targets = {queue: self.queue_class(transaction, queue) for queue in spread.queues}
+            has_changed = opened.registers.note(spread.note) != spread.text
+            is_full = spread.capacity and any(
+                each.count_unfinished() + len(jobs) > spread.capacity for each in targets.values()
+            )
+            if has_changed or is_full:
+                is_repeat = any(each.tables.by_id([jobs[0].id]) for each in targets.values())
+                return "stored" if is_repeat else "changed" if has_changed else "full"
+            for queue, target in targets.items():
+                target.insert(jobs)
+                self._finish(transaction, queue, target)
+            return "stored"
+
     def chores(self, queue: str, done: Sequence[ChoreDone], limit: int, lease: int) -> Chores:
         # Durable, because a relay must not act on an ending that a power cut could undo.
         with self._open(queue, "durable") as opened:
@@ -202,6 +221,9 @@ class SqlDriver:
         with self._database.transaction(access, queue) as transaction:
             opened = self.queue_class(transaction, queue)
             yield opened
-            opened.tables.save_counts()
-            if opened.tables.has_new_work:
-                self._database.notify(transaction, queue)
+            self._finish(transaction, queue, opened)
+
+    def _finish(self, transaction: Transaction, queue: str, opened: OpenQueue) -> None:
+        opened.tables.save_counts()
+        if opened.tables.has_new_work:
+            self._database.notify(transaction, queue)

@@ -25,7 +25,7 @@ from forj.drivers.sql.controls import Controller
 from forj.drivers.sql.database import Transaction
 from forj.drivers.sql.registers import Registers
 from forj.drivers.sql.tables import QueueTables
-from forj.drivers.sql.transitions import Job
+from forj.drivers.sql.transitions import ENDED, Job
 
 _TIMED: tuple[State, ...] = ("running", "retrying", "delayed")
 _READY: tuple[State, ...] = ("waiting", "suspect", "parked")
@@ -52,6 +52,12 @@ class OpenQueue:
         park = self.controller.park_if_blocked
         self.tables.save([job for job in limited if job.state == "waiting" and park(job)])
         return twins
+
+    def lock(self) -> None:
+        """Have the queue alone, where a dispatch's transaction has not had it from the start."""
+
+    def count_unfinished(self) -> int:
+        return sum(jobs for state, jobs in self.tables.counts().items() if state not in ENDED)
 
     def insert(self, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         tables = self.tables
@@ -81,7 +87,7 @@ class OpenQueue:
         for job in claimed:
             job.start(claim.token, claim.lease, self.now)
         tables.save_started(claimed)
-        lost = self._advance()
+        lost = self._advance(claim.max_attempts)
         if registers.note(PAUSED) is not None:
             return Exchange(
                 self._describe(claimed), refused, lost, False, None, registers.next_chore_in()
@@ -164,7 +170,7 @@ class OpenQueue:
         self.controller.save(settled)
         return refused
 
-    def _advance(self) -> list[str]:
+    def _advance(self, max_attempts: int) -> list[str]:
         """Move what time has moved, and return the ids whose lease was lost."""
         lost = []
         for state, head in self.tables.heads(_TIMED).items():
@@ -172,11 +178,14 @@ class OpenQueue:
                 continue
             jobs = self.tables.first(state, STEP, self.now)
             for job in jobs:
-                if state == "running":
-                    job.lose(self.now)
-                    lost.append(job.id)
-                else:
+                if state != "running":
                     job.make_ready(job.due_at)
+                    continue
+                lost.append(job.id)
+                if max_attempts:
+                    job.expire(max_attempts, self.now)
+                else:
+                    job.lose(self.now)
             self.controller.save(jobs)
         self.controller.run_timers()
         return lost
@@ -188,7 +197,11 @@ class OpenQueue:
         while len(started) < limit and parked < STEP:
             page = max(limit - len(started), _PARKING_PAGE if parked else 0)
             started_before, blocked = len(started), []
-            self.controller.prepare(head := self.tables.first(state, page))
+            if claim.only:
+                head = [job for job in self.tables.in_order(claim.only) if job.state == state]
+            else:
+                head = self.tables.first(state, page)
+            self.controller.prepare(head)
             for job in head:
                 if len(started) == limit:
                     break

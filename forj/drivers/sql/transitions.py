@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from forj.core.bounds import MAX_HISTORY
 from forj.core.records import Outcome, State, compact_json
 from forj.drivers.protocol import (
+    EXPIRED_ERROR,
     FAIL_AFTER_LOSSES,
     KILLER_ERROR,
     LOST_ERROR,
@@ -80,6 +81,14 @@ class Job:
         if self.cancelling:
             self._end("cancelled", now)
         elif is_killer:
+            self._end("failed", now)
+        else:
+            self.make_ready(now)
+
+    def expire(self, max_attempts: int, now: int) -> None:
+        self._record("lost", compact_json({"error": EXPIRED_ERROR}), now)
+        self.attempts += 1
+        if self.attempts >= max_attempts:
             self._end("failed", now)
         else:
             self.make_ready(now)

@@ -2,7 +2,8 @@
 -- Settle finished jobs, take back expired leases, ready what is due, then claim.
 -- It runs on a full Redis too, so that workers can drain one.
 --
--- ARGV: token, limit, lease, takes_suspect, is_repeat,
+-- ARGV: token, limit, lease; takes_suspect, is_repeat and max_attempts, as one word; the only ids
+--       to claim, between NULs;
 --       then for each settlement: id, token, outcome, delay, result, detail
 -- Returns: the claimed ids, their bodies, how long they waited (none for a repeat's),
 --          {index from 0, attempt, is_suspect, unknown_for} for those past a plain first attempt,
@@ -13,7 +14,8 @@
 --include shortcuts.lua
 
 local token, limit, lease_ends_at = ARGV[1], tonumber(ARGV[2]), digits(now + ARGV[3])
-local takes_suspect, is_repeat = ARGV[4] == '1', ARGV[5] == '1'
+local takes_suspect, is_repeat = string.sub(ARGV[4], 1, 1) == '1', string.sub(ARGV[4], 2, 2) == '1'
+local max_attempts, only = tonumber(string.sub(ARGV[4], 3)), ARGV[5] ~= '' and ARGV[5]
 local TIMED = {'running', 'retrying', 'delayed'}
 local waited = {}
 
@@ -58,7 +60,7 @@ local function advance()
     local jobs = load(first(state, STEP, NOW))
     for _, job in ipairs(jobs) do
       if state == 'running' then
-        lose(job)
+        if max_attempts > 0 then expire(job, max_attempts) else lose(job) end
         lost[#lost + 1] = job.id
       else
         make_ready(job, job.due_at)
@@ -70,13 +72,22 @@ local function advance()
   return lost
 end
 
+local function candidates(state, count)
+  if not only then return load(first(state, count)) end
+  local jobs = {}
+  for _, job in ipairs(load(split(only))) do
+    if job and job.state == state then jobs[#jobs + 1] = job end
+  end
+  return jobs
+end
+
 -- Start jobs from the head of a state, and park up to STEP that their limits hold back.
 local function take(state, wanted, claimed)
   local parked, PARKING_PAGE = 0, 100
   while #claimed < wanted and parked < STEP do
     local page = math.max(wanted - #claimed, parked > 0 and PARKING_PAGE or 0)
     local changed, parked_before = {}, parked
-    for i, job in ipairs(load(first(state, page))) do
+    for i, job in ipairs(candidates(state, page)) do
       if #claimed == wanted then break end
       changed[i] = job
       if job.controls ~= '' and park_if_blocked(job) then
@@ -112,8 +123,9 @@ local lost = advance()
 local is_paused = note(PAUSED)
 local ids, unusual = {}, {}
 if #claimed == 0 and not is_paused then
-  ids = takes_suspect and {} or first('waiting', limit)
-  if takes_suspect or (#ids > 0 and not start_fresh(ids, token, lease_ends_at, waited)) then
+  local is_choosy = takes_suspect or only
+  ids = is_choosy and {} or first('waiting', limit)
+  if is_choosy or (#ids > 0 and not start_fresh(ids, token, lease_ends_at, waited)) then
     ids, waited = {}, {}
     if takes_suspect then take('suspect', math.min(limit, 1), claimed) end
     take('waiting', limit, claimed)

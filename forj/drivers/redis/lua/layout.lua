@@ -104,6 +104,12 @@ local function wake_workers()
   redis.pcall('PUBLISH', PREFIX .. 'wake', '')
 end
 
+local function split(text)
+  local words = {}
+  for word in string.gmatch(text, '%Z+') do words[#words + 1] = word end
+  return words
+end
+
 local function group(groups, key)
   local found = groups[key]
   if not found then

@@ -77,6 +77,12 @@ local function lose(job)
   end
 end
 
+local function expire(job, max_attempts)
+  record(job, 'lost', cjson.encode({error = EXPIRED_ERROR}))
+  job.attempts = increment(job.attempts)
+  if tonumber(job.attempts) >= max_attempts then finish(job, 'failed') else make_ready(job, NOW) end
+end
+
 local function has_ended(job)
   return job.state == 'succeeded' or job.state == 'failed' or job.state == 'cancelled'
 end

@@ -41,4 +41,8 @@ if #expired > 0 then
   redis.call('HDEL', NOTES, unpack(expired))
   redis.call('ZREM', PREFIX .. 'expiries', unpack(expired))
 end
+-- A message queue that has been deleted leaves no key behind.
+if string.find(META, '^forj:{mq:') and redis.call('EXISTS', JOBS, NOTES) == 0 then
+  redis.call('DEL', META)
+end
 return math.max(doomed + failed, #expired)

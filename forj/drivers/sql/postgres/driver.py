@@ -19,6 +19,8 @@ from forj.drivers.protocol import (
     Renewal,
     Retention,
     Settlement,
+    Spread,
+    SpreadOutcome,
     Swap,
 )
 from forj.drivers.sql.driver import SqlDriver
@@ -109,7 +111,7 @@ class PostgresDriver(SqlDriver):
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
         bookmark = self._bookmarks.pop(queue, None)
         successes = {each.id for each in settlements if each.outcome == "succeeded"}
-        if claim.is_repeat or len(successes) < len(settlements):
+        if claim.is_repeat or claim.only or len(successes) < len(settlements):
             return super().exchange(queue, settlements, claim)
         began = time.monotonic()
         if bookmark is None or bookmark.expires_at <= began:
@@ -156,6 +158,11 @@ class PostgresDriver(SqlDriver):
     def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
         with minding_twins(jobs):
             return super().swap(queue, swap, jobs)
+
+    def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
+        if random.randrange(_DELTAS_PER_FOLD) == 0:
+            self._postgres.call(_BEGIN_UNLOCKED, *((FOLD, [queue]) for queue in spread.queues))
+        return super().spread(home, spread, jobs)
 
     def trim(self, queue: str, retention: Retention) -> int:
         self._postgres.call(_BEGIN_UNLOCKED, (FOLD, [queue]))

@@ -1,0 +1,140 @@
+"""What `Messages` and `SyncMessages` share: their settings, and the checks of their arguments."""
+
+import re
+import tomllib
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from forj.core.bounds import check_count, check_metadata, check_retries
+from forj.core.durations import Duration, to_millis, to_seconds
+from forj.core.errors import ConfigError, InvalidOption
+from forj.core.manifest import WIRING_VERSION, App
+from forj.core.text import decode_file
+from forj.drivers.protocol import STEP
+from forj.drivers.urls import parse_url
+from forj.messages.broker import Address, Broker
+from forj.messages.catalog import Catalog, check_name
+from forj.messages.readers import Seat
+from forj.queues.manager import substitutes
+from forj.queues.settings import Settings, load_settings
+from forj.queues.store import Store, shared_store
+
+AckMode = Literal["manual", "auto"]
+
+REJECTED = "a consumer rejected it"
+
+
+class BaseMessages:
+    """It connects on first use, and is safe across threads, event loops and fork."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        app: str | None = None,
+        allowed_queues: Collection[str] | None = None,
+        max_queues: int = 50,
+        max_retries: int = 3,
+        visibility_timeout: Duration = 30,
+    ) -> None:
+        if isinstance(allowed_queues, str):
+            raise InvalidOption(f"allowed_queues must be a list, such as [{allowed_queues!r}]")
+        self._lease = to_millis(to_seconds(visibility_timeout, "visibility_timeout"))
+        if not self._lease:
+            raise InvalidOption("visibility_timeout must be above 0")
+        self._app = _find_app(app)
+        self._url = None if url is None else parse_url(url, "url", self._app.root or Path.cwd())
+        self._allowed = None if allowed_queues is None else frozenset(allowed_queues)
+        self._max_queues = check_count(max_queues, "max_queues", 0, 10_000)
+        self._max_retries = check_retries(max_retries)
+        self._loaded: Settings | None = None
+        self._brokers: dict[Store, Broker] = {}
+        self._seats: dict[tuple[Broker, Address], Seat] = {}
+
+    def actions(self) -> list[dict[str, Any]]:
+        """Each action's name, aliases, description and JSON schema, for a tool-calling program."""
+        from forj.messages.actions import describe_actions
+
+        return describe_actions()
+
+    @property
+    def _settings(self) -> Settings:
+        if self._loaded is None:
+            self._loaded = load_settings(self._app)
+        return self._loaded
+
+    @property
+    def _broker(self) -> Broker:
+        store = self._store()
+        if store not in self._brokers:
+            catalog = Catalog(store.driver, self._app.name, self._allowed, self._max_queues)
+            self._brokers.setdefault(store, Broker(store, catalog, self._max_retries))
+        return self._brokers[store]
+
+    def _store(self) -> Store:
+        for manager in list(substitutes.values()):  # a test's harness
+            if manager.settings.app.name == self._app.name and self._url is None:
+                return manager.queue("default").store
+        if (url := self._url or self._settings.url) is None:
+            raise ConfigError(
+                "messages need a store: pass url=, or set QUEUE_URL, or run within a project"
+            )
+        return shared_store(url)
+
+    def _address(self, queue: str, group: str | None) -> Address:
+        self._broker.catalog.home(queue)
+        return queue, None if group is None else check_name(group, "consumer group")
+
+    def _seat(self, queue: str, group: str | None) -> Seat:
+        key = (self._broker, self._address(queue, group))
+        return self._seats.get(key) or self._seats.setdefault(key, Seat(*key, self._lease))
+
+    def _release(self) -> None:
+        while self._seats:
+            self._seats.popitem()[1].leave()
+        for store in list(self._brokers):
+            store.driver.close()
+
+
+def check_receive(count: int, timeout: Duration, ack_mode: str) -> float:
+    check_count(count, "count", 1, STEP)
+    if ack_mode not in ("manual", "auto"):
+        raise InvalidOption(f'ack_mode must be "manual" or "auto", not {ack_mode!r}')
+    return to_seconds(timeout, "timeout")
+
+
+def check_subscribe(
+    callback: object, headers: Mapping[str, str] | None, max_in_flight: int
+) -> dict[str, str] | None:
+    if callback is not None and not callable(callback):
+        raise InvalidOption(f"the callback must be a function of one message, not {callback!r}")
+    check_count(max_in_flight, "max_in_flight", 1, STEP)
+    return None if headers is None else check_metadata(headers, "headers")
+
+
+def _find_app(name: str | None) -> App:
+    """Messages need no wiring, but share the name and the settings of the project around them."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    root = next((folder for folder in folders if (folder / "pyproject.toml").is_file()), None)
+    project: dict[str, Any] = {}
+    with suppress(OSError, ValueError):
+        project = tomllib.loads(decode_file((root / "pyproject.toml").read_bytes())) if root else {}
+    ours = project.get("tool", {}).get("forj", {})
+    if name is None:
+        name = ours.get("app") or re.sub("[-_.]+", "_", project.get("project", {}).get("name", ""))
+        name = name.lower()
+    if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]{0,99}", name):
+        raise InvalidOption(
+            f'app must be lower-case letters, digits and "_", such as "shop", not {name!r}'
+        )
+    prefix = f"{name.upper()}_" if name in ours.get("apps", {}) else ""
+    return App(
+        wiring_version=WIRING_VERSION,
+        name=name,
+        wiring="",
+        root=root,
+        variable_prefix=prefix,
+        queues=(),
+        jobs=(),
+    )

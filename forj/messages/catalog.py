@@ -1,0 +1,148 @@
+"""An app's message queues and their settings, which are notes in the store."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property, partial
+
+from forj.core.errors import ConfigError, InvalidOption
+from forj.core.records import compact_json
+from forj.core.text import suggest
+from forj.drivers.protocol import MESSAGES, Driver, Retention, Swap
+from forj.queues.store import patiently
+
+DEFAULT_GROUP = "default"
+MAX_GROUPS = 100
+SETTINGS = "settings"
+_NAMES = "queues"
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A group's tag is its name and a random part, so that one made anew starts empty."""
+
+    max_retries: int
+    max_size: int = 0
+    keeps_dead: bool = True
+    groups: Mapping[str, str] = field(default_factory=dict)  # tags by name
+    text: str = field(default="", compare=False)  # as it is stored
+
+    def with_groups(self, names: Collection[str]) -> "Definition":
+        groups = {name: f"{name}.{os.urandom(3).hex()}" for name in names} | dict(self.groups)
+        if len(groups) > MAX_GROUPS:
+            raise InvalidOption(f"a queue has at most {MAX_GROUPS} consumer groups")
+        return replace(self, groups=dict(sorted(groups.items())))
+
+    @cached_property
+    def names_by_tag(self) -> dict[str, str]:
+        return {tag: name for name, tag in self.groups.items()}
+
+    def tag_of(self, queue: str, group: str | None) -> str:
+        if (tag := self.groups.get(group or DEFAULT_GROUP)) is not None:
+            return tag
+        if group is None:
+            names = ", ".join(self.groups)
+            raise ConfigError(f'"{queue}" has consumer groups, so name one of them: {names}')
+        raise ConfigError(
+            f'"{queue}" has no consumer group "{group}"; {suggest(group, self.groups)} '
+            "(create_queue adds groups)"
+        )
+
+
+def check_name(name: object, what: str) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise InvalidOption(
+            f'the name of a {what} must be 1 to 100 letters, digits, "_", "." and "-", not '
+            f"{name!r:.120}"
+        )
+    return str.__str__(name)
+
+
+class Catalog:
+    """Physical names are made here, from checked names, so none is a job's or another app's."""
+
+    def __init__(
+        self, driver: Driver, app: str, allowed: Collection[str] | None, max_queues: int
+    ) -> None:
+        self.app = app
+        self._driver = driver
+        self._allowed = allowed
+        self._max_queues = max_queues
+        self._index = f"{MESSAGES}{app}"
+        self.known: dict[str, Definition] = {}  # as last read
+
+    def home(self, queue: str) -> str:
+        queue = check_name(queue, "queue")
+        if self._allowed is not None and queue not in self._allowed:
+            hint = suggest(queue, self._allowed)
+            raise ConfigError(f'the queue "{queue}" is not among allowed_queues; {hint}')
+        return f"{self._index}:{queue}"
+
+    def names(self) -> list[str]:
+        names = json.loads(self._note(self._index, _NAMES) or "[]")
+        return [name for name in names if self._allowed is None or name in self._allowed]
+
+    def read(self, queue: str) -> Definition | None:
+        return self._remember(queue, self._note(self.home(queue), SETTINGS))
+
+    def require(self, queue: str) -> Definition:
+        if (found := self.read(queue)) is None:
+            raise ConfigError(
+                f'there is no message queue "{queue}"; {suggest(queue, self.names())}'
+            )
+        return found
+
+    def change(self, queue: str, edit: Callable[[Definition | None], Definition]) -> Definition:
+        while True:
+            old = self.read(queue)
+            if (new := edit(old)) == old:
+                return old
+            if old is None:
+                self._list(queue, is_listed=True)
+            text = compact_json({k: v for k, v in asdict(new).items() if k != "text"})
+            if (
+                self._swap(self.home(queue), SETTINGS, old.text if old else None, text)
+                and old is None
+            ):
+                self._list(queue, is_listed=True, is_limited=False)  # a deletion may have passed
+
+    def remove(self, queue: str) -> Definition | None:
+        home = self.home(queue)
+        while (old := self.read(queue)) and not self._swap(home, SETTINGS, old.text, None):
+            pass
+        self._list(queue, is_listed=False)
+        if self.read(queue):  # it has been made anew just now
+            self._list(queue, is_listed=True, is_limited=False)
+        patiently(partial(self._driver.trim, home, Retention(0, 0, 0)))
+        return old
+
+    def _list(self, queue: str, *, is_listed: bool, is_limited: bool = True) -> None:
+        while True:
+            old = self._note(self._index, _NAMES)
+            names = set(json.loads(old or "[]"))
+            if (queue in names) == is_listed:
+                return
+            if is_listed and is_limited and len(names) >= self._max_queues:
+                raise ConfigError(
+                    f'cannot create "{queue}": {self.app} has {len(names)} message queues, and '
+                    f"max_queues is {self._max_queues}; delete one, or raise it"
+                )
+            self._swap(self._index, _NAMES, old, compact_json(sorted(names ^ {queue})))
+
+    def _remember(self, queue: str, text: str | None) -> Definition | None:
+        if text is None:
+            self.known.pop(queue, None)
+            return None
+        stored = json.loads(text)
+        known = {key: stored[key] for key in stored.keys() & Definition.__dataclass_fields__}
+        found = self.known[queue] = Definition(**known, text=text)
+        return found
+
+    def _note(self, physical_name: str, name: str) -> str | None:
+        return patiently(partial(self._driver.note, physical_name, name)).text
+
+    def _swap(self, physical_name: str, name: str, old: str | None, new: str | None) -> bool:
+        return patiently(partial(self._driver.swap, physical_name, Swap(name, old, new)))

@@ -1,0 +1,221 @@
+"""One consumer group's physical queue. Everything here blocks, but never waits for messages."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from forj.core.errors import Outage
+from forj.core.manifest import QueueSpec
+from forj.core.records import Header, Outcome, State, Status, compact_json, decode_header
+from forj.core.text import shorten
+from forj.drivers.browsing import Everything, InState, Page, Part, Path, Row
+from forj.drivers.protocol import (
+    STEP,
+    Claim,
+    ClaimedJob,
+    Exchange,
+    Lease,
+    Retention,
+    Settlement,
+    Swap,
+)
+from forj.messages.catalog import DEFAULT_GROUP, Definition
+from forj.messages.envelopes import Ticket, unseal
+from forj.messages.values import GroupStats, QueueMessage
+from forj.queues.manager import Queue
+from forj.queues.roster import ROSTER, read_roster
+from forj.queues.settings import QueueSettings
+from forj.queues.store import Store, patiently
+
+# Acknowledged messages stay a moment, for a repeated publish to find, and to give the throughput.
+_KEPT = Retention(age=60_000, limit=1_000, spared_age=5_000)
+_TRIM_INTERVAL = 1.0
+_CLOCK_MARGIN = 100
+_LONGEST_ERROR = 2_000
+
+
+class Verdict(NamedTuple):
+    ticket: Ticket
+    outcome: Outcome  # "retried" becomes "failed" once the retries are spent
+    error: str | None = None
+
+
+class Group:
+    def __init__(self, store: Store, home: str, tag: str, definition: Definition) -> None:
+        self.tag = tag
+        self.name = definition.names_by_tag[tag]
+        self.definition = definition
+        self._physical = physical = f"{home}#{tag}"
+        self._driver = store.driver
+        self._trim_at = 0.0
+        settings = QueueSettings(QueueSpec(name=self.name), store.url, physical, 1)
+        self.queue = Queue(settings, store, self.name, physical)
+
+    def claim(
+        self, count: int, lease: int, only: Sequence[str] = ()
+    ) -> tuple[list[tuple[Ticket, ClaimedJob]], int | None]:
+        """Also returns the wait until time will bring more, or 0 if more are ready."""
+        claim = self._claim(count, lease)._replace(only=only)
+        expires_at = time.time_ns() // 1_000_000 + lease
+        found = self._exchange([], claim)
+        if found.lost:
+            self.trim_if_due()
+        taken = [
+            (Ticket(self.tag, job.id, claim.token, job.attempt, expires_at), job)
+            for job in found.claimed
+        ]
+        return taken, found.next_due_in
+
+    def message(
+        self,
+        queue: str,
+        message_id: str,
+        header: Header,
+        payload: bytes,
+        attempts: int,
+        ack_id: str | None,
+    ) -> QueueMessage[Any]:
+        """Its body is still JSON."""
+        priority, timestamp, delay_until, body = unseal(payload)
+        return QueueMessage(
+            message_id,
+            queue,
+            body,
+            dict(header.headers or ()),
+            priority,
+            timestamp,
+            attempts,
+            self.definition.max_retries,
+            delay_until,
+            None if self.name == DEFAULT_GROUP else self.name,
+            ack_id,
+        )
+
+    def matching(
+        self, headers: Mapping[str, str], cursor: str | None, count: int
+    ) -> tuple[list[str], str | None]:
+        """The ids of up to `count` in one page, and where to go on; None is from the start."""
+        if cursor is None:
+            self.advance()
+        rows, following, _ = self._page(InState("waiting"), ("header",), cursor, STEP // 5)
+        ids = [
+            row.id
+            for row in rows
+            if headers.items() <= (decode_header(row.header).headers or {}).items()
+        ]
+        return ids[:count], cursor if len(ids) > count else following
+
+    def settle(self, verdicts: Sequence[Verdict]) -> int:
+        """Returns how many counted."""
+        if min(each.ticket.expires_at for each in verdicts) < time.time() * 1_000 + _CLOCK_MARGIN:
+            self.advance()  # or an acknowledgement that is too late would count until someone looks
+        refused = 0
+        for start in range(0, len(verdicts), STEP):
+            settlements = list(map(self._settlement, verdicts[start : start + STEP]))
+            refused += len(self._exchange(settlements, self._claim()).refused)
+        self.trim_if_due()
+        return len(verdicts) - refused
+
+    def renew(self, tickets: Sequence[Ticket], lease: int) -> None:
+        leases = [Lease(ticket.id, ticket.token) for ticket in tickets]
+        self._driver.renew(self._physical, leases, lease)
+
+    def advance(self) -> None:
+        """Take back what has expired, and ready what is due."""
+        while len(self._exchange([], self._claim()).lost) == STEP:
+            pass
+
+    def trim_if_due(self) -> None:
+        if (now := time.monotonic()) >= self._trim_at:
+            self._trim_at = now + _TRIM_INTERVAL
+            retention = _KEPT._replace(failed_age=None if self.definition.keeps_dead else 0)
+            if patiently(partial(self._driver.trim, self._physical, retention)) == STEP:
+                self._trim_at = now
+
+    def rows(self, path: Path, parts: Sequence[Part] = (), size: int = STEP) -> Iterator[list[Row]]:
+        page = self._page(path, parts, None, size)
+        yield page.items
+        while page.cursor is not None:
+            page = self._page(path, parts, page.cursor, size)
+            yield page.items
+
+    def stats(self) -> GroupStats:
+        self.advance()
+        self.trim_if_due()
+        stats = patiently(partial(self._driver.stats, self._physical))
+        counts, seconds = stats.counts, _KEPT.age / 1_000
+        if counts[Status.Succeeded] >= _KEPT.limit:
+            oldest, _, now = self._page(InState("succeeded"), (), None, 1)
+            seconds = max((now - row.changed_at for row in oldest), default=_KEPT.age) / 1_000
+        return GroupStats(
+            depth=counts[Status.Waiting],
+            in_flight=counts[Status.Running],
+            delayed=counts[Status.Scheduled],
+            dead=counts[Status.Failed] if self.definition.keeps_dead else 0,
+            consumers=len(read_roster(self.queue)),
+            throughput=round(counts[Status.Succeeded] / max(seconds, 1), 3),
+            oldest_waiting_s=None if stats.longest_wait is None else stats.longest_wait / 1_000,
+        )
+
+    def redrive(self) -> int:
+        self.advance()
+        dead, moved = (
+            patiently(partial(self._driver.stats, self._physical)).counts[Status.Failed],
+            0,
+        )
+        for rows in self.rows(InState("failed")):
+            ids = [row.id for row in rows[: dead - moved]]  # or those that fail again would loop
+            moved += len(patiently(partial(self._driver.replay, self._physical, ids)))
+            if moved >= dead:
+                break
+        return moved
+
+    def remove(self, states: Sequence[State]) -> int:
+        """A message in flight is first taken from its consumer. Returns how many have gone."""
+        removed = 0
+        for state in states:
+            for rows in filter(None, self.rows(InState(state))):
+                if state == "running":
+                    endings = [Settlement(row.id, row.token, "cancelled") for row in rows]
+                    self._exchange(endings, self._claim())
+                ids, ended = [row.id for row in rows], (*states, "cancelled")
+                gone = partial(self._driver.delete, self._physical, ids, set(ended) - {"running"})
+                removed += len(patiently(gone))
+        return removed
+
+    def destroy(self) -> None:
+        while any(self.rows(Everything())):
+            self.remove(("running", "delayed", "waiting", "failed", "succeeded", "cancelled"))
+        roster = patiently(partial(self._driver.note, self._physical, ROSTER)).text
+        patiently(partial(self._driver.swap, self._physical, Swap(ROSTER, roster, None)))
+        patiently(partial(self._driver.trim, self._physical, Retention(0, 0, 0)))
+
+    def _settlement(self, verdict: Verdict) -> Settlement:
+        (_, message_id, token, attempt, _), outcome, error = verdict
+        if outcome == "retried" and attempt > self.definition.max_retries:
+            outcome = "failed"
+        detail = compact_json({"error": shorten(error, _LONGEST_ERROR)}) if error else "{}"
+        return Settlement(message_id, token, outcome, detail=detail)
+
+    def _claim(self, count: int = 0, lease: int = 0) -> Claim:
+        return Claim(
+            os.urandom(6).hex(), count, lease, max_attempts=self.definition.max_retries + 1
+        )
+
+    def _exchange(self, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
+        def attempt() -> Exchange:
+            nonlocal claim
+            try:
+                found = self._driver.exchange(self._physical, settlements, claim)
+            except Outage:
+                claim = claim._replace(is_repeat=True)
+                raise
+            # A repeated settlement is refused because the first one counted.
+            return found._replace(refused=[]) if claim.is_repeat else found
+
+        return patiently(attempt)
+
+    def _page(self, path: Path, parts: Sequence[Part], cursor: str | None, size: int) -> Page[Row]:
+        return patiently(partial(self._driver.browse, self._physical, path, parts, cursor, size))

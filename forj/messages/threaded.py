@@ -1,0 +1,76 @@
+"""A subscription for blocking code: the async one, on an event loop in a thread of its own."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any, Generic, Self, TypeVar
+
+from forj.messages.subscription import Subscription
+from forj.messages.values import QueueMessage
+
+Body = TypeVar("Body")
+
+
+class SyncSubscription(Generic[Body]):
+    """Without a callback, iterate it: asking for a message acknowledges the one before."""
+
+    def __init__(self, start: Callable[[], Subscription[Body]]) -> None:
+        started: Future[tuple[asyncio.AbstractEventLoop, Subscription[Body]]] = Future()
+        self._ended: Future[None] = Future()
+        self._turn = threading.Lock()  # nothing is handed to a loop that has ended
+
+        async def host() -> None:
+            subscription = start()
+            started.set_result((asyncio.get_running_loop(), subscription))
+            (error,) = await asyncio.gather(subscription.wait(), return_exceptions=True)
+            with self._turn:
+                self._ended.set_exception(error) if error else self._ended.set_result(None)
+            await asyncio.sleep(0)  # what was handed over just now starts, and so is cancelled
+
+        threading.Thread(
+            target=lambda: asyncio.run(host()), name="forj-subscription", daemon=True
+        ).start()
+        self._loop, self._inner = started.result()
+        self.id, self.queue = self._inner.id, self._inner.queue
+        self.consumer_group = self._inner.consumer_group
+
+    def close(self, timeout: float = 10.0) -> None:
+        """Running callbacks get `timeout` seconds. Whatever is unfinished then goes back."""
+        self._run(lambda: self._inner.close(timeout))
+
+    def wait(self) -> None:
+        """Until it is closed. Raises what ended it otherwise, such as its group's deletion."""
+        self._ended.result()
+
+    def __iter__(self) -> Self:
+        self._inner.__aiter__()
+        return self
+
+    def __next__(self) -> QueueMessage[Body]:
+        async def ask() -> QueueMessage[Body] | None:
+            return await anext(self._inner, None)
+
+        message: QueueMessage[Body] | None = self._run(ask)
+        if message is None:
+            self.wait()
+            raise StopIteration
+        return message
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._run(lambda: self._inner.__aexit__(kind, error, trace))
+
+    def _run(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        with self._turn:
+            if self._ended.done():
+                return None
+            running = asyncio.run_coroutine_threadsafe(work(), self._loop)
+        try:
+            with suppress(CancelledError):
+                return running.result()
+        finally:
+            running.cancel()  # after Ctrl-C

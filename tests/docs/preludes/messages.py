@@ -1,0 +1,7 @@
+from pydantic import BaseModel
+
+from forj.messages import QueueMessage
+
+
+class Order(BaseModel):
+    id: int

@@ -1,0 +1,130 @@
+import asyncio
+import threading
+
+import pytest
+
+import forj
+from forj.messages import Messages
+from tests.messages.conftest import bodies, drain
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture
+def run(store_url):
+    async def within(test, options):
+        async with asyncio.timeout(60), Messages(store_url, "lab", **options) as amq:
+            await test(amq)
+
+    return lambda test, **options: asyncio.run(within(test, options))
+
+
+async def until(condition):
+    return await asyncio.to_thread(wait_until, condition)
+
+
+def test_a_return_acknowledges_and_an_exception_rejects(mq, run):
+    seen = []
+
+    async def handle(message):
+        seen.append(message.body)
+        if message.body == "bad":
+            raise ValueError("it is bad")
+
+    async def test(amq):
+        subscription = await amq.subscribe("orders", handle)  # before the queue exists
+        await amq.publish_many("orders", ["good", "bad"])
+        (dead,) = await until(lambda: mq.dead_letter("orders"))
+        assert (dead.error, mq.queue_stats("orders").consumers) == ("ValueError: it is bad", 1)
+        assert [await amq.unsubscribe(subscription) for _ in "ab"] == [True, False]
+
+    run(test)
+    stats = mq.queue_stats("orders")
+    assert (seen, stats.in_flight, stats.consumers) == (["good"] + ["bad"] * 4, 0, 0)
+
+
+def test_it_is_bounded_keeps_its_messages_and_loses_none(mq, client, run):
+    started, gate = [], asyncio.Event()
+
+    async def handle(message):
+        started.append(message.body)
+        await (gate.wait() if message.body == 0 else asyncio.Future())
+
+    async def test(amq):
+        await amq.publish_many("orders", range(5))
+        subscription = await amq.subscribe("orders", handle, max_in_flight=3)
+        await until(lambda: len(started) == 3)
+        await amq.publish("clock", "two visibility timeouts on", delay_seconds=1.2)
+        await amq.receive("clock", timeout=30)
+        assert (started, mq.queue_stats("orders").in_flight) == ([0, 1, 2], 3)
+        asyncio.get_running_loop().call_soon(gate.set)
+        await amq.unsubscribe(subscription, timeout=0.1)
+
+    run(test, visibility_timeout=0.6)
+    assert [(each.body, each.attempts) for each in mq.receive("orders", 9)] == [
+        (n, 1) for n in (1, 2, 3, 4)
+    ]
+
+
+def test_iterating(mq, run):
+    async def test(amq):
+        await amq.publish_many("orders", range(6))
+        subscription = await amq.subscribe("orders")
+        assert [(await anext(subscription)).body for _ in "ab"] == [0, 1]
+        await amq.unsubscribe(subscription)  # so 1 goes back
+        assert [message async for message in subscription] == []
+        async with await amq.subscribe("orders", into=int) as subscription:
+            assert (await anext(subscription)).body == 1
+        with pytest.raises(KeyError):
+            async with await amq.subscribe("orders") as subscription:
+                async for _ in subscription:
+                    raise KeyError
+
+    run(test)
+    assert [(each.body, each.attempts) for each in mq.receive("orders", 2)] == [(2, 2), (3, 1)]
+
+
+def test_a_cancelled_receive_takes_nothing(mq, run):
+    async def test(amq):
+        await amq.publish("orders", 1)
+        receiving = asyncio.create_task(amq.receive("orders", ack_mode="auto"))
+        await asyncio.sleep(0)
+        receiving.cancel()
+        await asyncio.wait([receiving])
+
+    run(test)
+    assert [(each.body, each.attempts) for each in mq.receive("orders", timeout=0)] == [(1, 1)]
+
+
+def test_an_idle_receive_does_not_spin(mq, monkeypatch):
+    mq.create_queue("orders")
+    driver, calls = mq._broker.store.driver, []
+    exchange = driver.exchange
+    monkeypatch.setattr(driver, "exchange", lambda *given: calls.append(1) or exchange(*given))
+    assert mq.receive("orders", timeout=0.3) == []
+    assert len(calls) <= 5
+
+
+def test_blocking_callbacks_run_side_by_side_and_may_unsubscribe(mq):
+    together = threading.Barrier(8)
+
+    def handle(message):
+        if together.wait(30) == 0:
+            mq.unsubscribe(subscription)
+
+    subscription = mq.subscribe("orders", handle, max_in_flight=8)
+    mq.publish_many("orders", range(8))
+    subscription.wait()
+    stats = mq.queue_stats("orders")
+    assert (stats.depth, stats.in_flight, mq.subscriptions) == (0, 0, {})
+
+
+def test_blocking_iteration_ends_with_its_group(mq, monkeypatch):
+    monkeypatch.setattr("forj.messages.readers._POLL_INTERVAL", 0.01)
+    mq.create_queue("orders", consumer_groups=["a", "b"])
+    mq.publish_many("orders", [1, 2])
+    subscription = mq.subscribe("orders", consumer_group="a")
+    assert bodies([next(subscription), next(subscription)]) == [1, 2]
+    mq.delete_queue("orders", "a")
+    with pytest.raises(forj.ConfigError, match='no consumer group "a"'):
+        next(subscription)
+    assert drain(mq, group="b") == [1, 2]
