@@ -11,7 +11,7 @@ from forj.core.records import Outcome
 from forj.messages.base import REJECTED, AckMode, BaseMessages, check_receive, check_subscribe
 from forj.messages.broker import Broker
 from forj.messages.envelopes import seal
-from forj.messages.readers import Reader, Seat, deliver
+from forj.messages.readers import Reader, Seat, deliver, hand_back, unacknowledge
 from forj.messages.subscription import Alarm, Subscription, take
 from forj.messages.values import QueueMessage, QueueStats
 
@@ -100,11 +100,11 @@ class Messages(BaseMessages):
         into: type[Any] | None = None,
     ) -> list[QueueMessage[Any]]:
         """Up to `count` messages, as soon as there are any; or none after `timeout`."""
-        ends_at = time.monotonic() + check_receive(count, timeout, ack_mode)
+        ends_at = time.monotonic() + check_receive(count, timeout, ack_mode, into)
         seat, alarm = self._seat(queue, consumer_group), Alarm()
         store = seat.broker.store
         with Reader(seat, alarm.ring) as reader:
-            while not (deliveries := await take(store, partial(reader.take, count))):
+            while not (deliveries := await take(store, partial(reader.take, count), hand_back)):
                 if (left := ends_at - time.monotonic()) <= 0:
                     return []
                 if reader.is_listening():
@@ -112,7 +112,9 @@ class Messages(BaseMessages):
                 alarm.clear()
         if into is None and ack_mode == "manual":
             return deliver(deliveries, None, is_auto=False)  # which needs no store
-        return await store.call(partial(deliver, deliveries, into, is_auto=ack_mode == "auto"))
+        undo = unacknowledge if ack_mode == "auto" else hand_back
+        delivering = partial(deliver, deliveries, into, is_auto=ack_mode == "auto")
+        return await take(store, delivering, lambda _: undo(deliveries))
 
     @overload
     async def subscribe(
@@ -149,7 +151,7 @@ class Messages(BaseMessages):
         into: type[Any] | None = None,
     ) -> Subscription[Any]:
         """Consume in the background. With `headers`, take only the messages that have them."""
-        headers = check_subscribe(callback, headers, max_in_flight)
+        headers = check_subscribe(callback, headers, max_in_flight, into)
         seat = Seat(self._broker, self._address(queue, consumer_group), self._lease)
         await seat.broker.store.call(seat.group)
         subscription = Subscription(

@@ -1,5 +1,6 @@
 """What `Messages` and `SyncMessages` share: their settings, and the checks of their arguments."""
 
+import inspect
 import re
 import tomllib
 from collections.abc import Collection, Mapping
@@ -16,6 +17,7 @@ from forj.drivers.protocol import STEP
 from forj.drivers.urls import parse_url
 from forj.messages.broker import Address, Broker
 from forj.messages.catalog import Catalog, check_name
+from forj.messages.envelopes import codec_of
 from forj.messages.readers import Seat
 from forj.queues.manager import substitutes
 from forj.queues.settings import Settings, load_settings
@@ -97,7 +99,8 @@ class BaseMessages:
             store.driver.close()
 
 
-def check_receive(count: int, timeout: Duration, ack_mode: str) -> float:
+def check_receive(count: int, timeout: Duration, ack_mode: str, into: Any) -> float:
+    _check_into(into)
     check_count(count, "count", 1, STEP)
     if ack_mode not in ("manual", "auto"):
         raise InvalidOption(f'ack_mode must be "manual" or "auto", not {ack_mode!r}')
@@ -105,12 +108,26 @@ def check_receive(count: int, timeout: Duration, ack_mode: str) -> float:
 
 
 def check_subscribe(
-    callback: object, headers: Mapping[str, str] | None, max_in_flight: int
+    callback: object, headers: Mapping[str, str] | None, max_in_flight: int, into: Any
 ) -> dict[str, str] | None:
+    _check_into(into)
     if callback is not None and not callable(callback):
         raise InvalidOption(f"the callback must be a function of one message, not {callback!r}")
+    if inspect.isgeneratorfunction(callback) or inspect.isasyncgenfunction(callback):
+        raise InvalidOption("the callback must not yield, since calling it would run none of it")
     check_count(max_in_flight, "max_in_flight", 1, STEP)
     return None if headers is None else check_metadata(headers, "headers")
+
+
+def _check_into(into: Any) -> None:
+    """Before anything is taken, or the mistake would spend the messages' retries."""
+    try:
+        if into is not None:
+            codec_of(into)
+    except Exception as error:
+        raise InvalidOption(
+            f"into must be a type that pydantic can validate, such as a model, not {into!r:.100}"
+        ) from error
 
 
 def _find_app(name: str | None) -> App:

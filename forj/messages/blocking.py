@@ -93,7 +93,7 @@ class SyncMessages(BaseMessages):
         into: type[Any] | None = None,
     ) -> list[QueueMessage[Any]]:
         """Up to `count` messages, as soon as there are any; or none after `timeout`."""
-        ends_at = time.monotonic() + check_receive(count, timeout, ack_mode)
+        ends_at = time.monotonic() + check_receive(count, timeout, ack_mode, into)
         alarm = threading.Event()
         with Reader(self._seat(queue, consumer_group), alarm.set) as reader:
             while not (deliveries := reader.take(count)):
@@ -139,15 +139,13 @@ class SyncMessages(BaseMessages):
         into: type[Any] | None = None,
     ) -> SyncSubscription[Any]:
         """Consume in the background. With `headers`, take only the messages that have them."""
-        headers = check_subscribe(callback, headers, max_in_flight)
+        headers = check_subscribe(callback, headers, max_in_flight, into)
         seat = Seat(self._broker, self._address(queue, consumer_group), self._lease)
         seat.group()
         start = partial(
             Subscription, seat, callback, headers, max_in_flight, into, self.subscriptions.pop
         )
-        subscription: SyncSubscription[Any] = SyncSubscription(start)
-        self.subscriptions[subscription.id] = subscription
-        return subscription
+        return SyncSubscription(start, self.subscriptions)
 
     def unsubscribe(
         self, subscription: SyncSubscription[Any] | str, timeout: Duration = 10

@@ -6,13 +6,14 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from forj.core.bounds import MAX_NESTING, check_count, check_metadata
 from forj.core.durations import Duration, to_millis, to_seconds
 from forj.core.errors import InvalidOption, InvalidPayload
 from forj.core.records import Header
-from forj.drivers.protocol import NewJob
+from forj.drivers.protocol import STEP, NewJob
 
 if TYPE_CHECKING:
     from forj.core.codec import Codec
@@ -56,12 +57,14 @@ def seal(
     max_bytes: int,
 ) -> list[NewJob]:
     """A payload is a line of the priority, the time and the delay, and then the body."""
+    if isinstance(bodies, str | bytes | dict) or hasattr(bodies, "__pydantic_fields__"):
+        raise InvalidOption("publish_many takes a list of bodies; for one body, use publish")
     priority = check_count(priority, "a message's priority", 0, 9)
     wait = to_millis(to_seconds(delay, "delay_seconds"))
     checked = None if headers is None else check_metadata(headers, "headers") or None
     header = Header(_NAME, headers=checked) if checked else _PLAIN
     line, jobs = b"%d %d %d\n" % (priority, time.time_ns() // 1_000, wait), []
-    for body in bodies:
+    for body in islice(bodies, STEP + 1):  # one too many is enough to be refused
         if hasattr(body, "__pydantic_fields__") or hasattr(body, "__dataclass_fields__"):
             data, secrets, _ = codec_of(type(body)).encode(body, max_bytes)  # type: ignore[arg-type]
             own = Header(_NAME, secrets=secrets, headers=checked) if secrets else header

@@ -10,13 +10,14 @@ from forj.core.errors import Outage
 from forj.core.manifest import QueueSpec
 from forj.core.records import Header, Outcome, State, Status, compact_json, decode_header
 from forj.core.text import shorten
-from forj.drivers.browsing import Everything, InState, Page, Part, Path, Row
+from forj.drivers.browsing import ById, Everything, InState, Page, Part, Path, Row
 from forj.drivers.protocol import (
     STEP,
     Claim,
     ClaimedJob,
     Exchange,
     Lease,
+    NewJob,
     Retention,
     Settlement,
     Swap,
@@ -117,6 +118,18 @@ class Group:
             refused += len(self._exchange(settlements, self._claim()).refused)
         self.trim_if_due()
         return len(verdicts) - refused
+
+    def restore(self, ids: Sequence[str]) -> None:
+        """Make messages that have just been acknowledged wait again, as if they were new."""
+        for rows in filter(None, list(self.rows(ById(tuple(ids)), ("header", "payload")))):
+            jobs = [
+                NewJob(row.id, decode_header(row.header), row.payload or b"", row.priority)
+                for row in rows
+            ]
+            patiently(
+                partial(self._driver.delete, self._physical, [j.id for j in jobs], ["succeeded"])
+            )
+            patiently(partial(self._driver.push, self._physical, jobs))
 
     def renew(self, tickets: Sequence[Ticket], lease: int) -> None:
         leases = [Lease(ticket.id, ticket.token) for ticket in tickets]

@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from forj.core.errors import ForjError, InvalidPayload
+from forj.core.outcomes import describe
 from forj.core.records import Outcome
 from forj.messages.bells import ringing
 from forj.messages.broker import Address, Broker
@@ -147,6 +148,11 @@ def hand_back(deliveries: Sequence[Delivery]) -> None:
         settle([(delivery, "interrupted", None) for delivery in deliveries])
 
 
+def unacknowledge(deliveries: Sequence[Delivery]) -> None:
+    """For those of one take, which were acknowledged for a caller who then never got them."""
+    deliveries[0].group.restore([delivery.ticket.id for delivery in deliveries])
+
+
 def deliver(
     deliveries: list[Delivery], into: type[Any] | None, *, is_auto: bool
 ) -> list[QueueMessage[Any]]:
@@ -154,12 +160,14 @@ def deliver(
     for delivery in deliveries:
         try:
             messages.append(delivery.decode(into))
-        except InvalidPayload as error:
-            settle([(delivery, "retried", str(error))])
+        except Exception as error:  # a model's validator may raise anything
+            is_ours = isinstance(error, InvalidPayload)
+            why = str(error) if is_ours else describe(error)
+            settle([(delivery, "retried", why)])
             hand_back([other for other in deliveries if other is not delivery])
             raise InvalidPayload(
-                f"{error}. The message {delivery.ticket.id} has been rejected, and nothing received"
-            ) from None
+                f"{why}. The message {delivery.ticket.id} has been rejected, and nothing received"
+            ) from (None if is_ours else error)
     if is_auto:
         settle([(delivery, "succeeded", None) for delivery in deliveries])
         for message in messages:

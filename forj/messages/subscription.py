@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -12,7 +13,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
-from forj.core.errors import ForjError, InvalidPayload, QueueUnavailable
+from forj.core.errors import ForjError, QueueUnavailable
 from forj.core.outcomes import describe
 from forj.core.records import Outcome
 from forj.messages.readers import Delivery, Reader, Seat, hand_back, settle
@@ -22,20 +23,29 @@ from forj.queues.store import Store
 log = logging.getLogger("forj.messages")
 
 Body = TypeVar("Body")
+T = TypeVar("T")
 
+_GRACE = 10.0
 _OUTAGE_PAUSE = 0.5
 _in_callback_of: ContextVar[object] = ContextVar("in_callback_of", default=None)
 
 
-async def take(store: Store, taking: Callable[[], list[Delivery]]) -> list[Delivery]:
-    """What is claimed for a caller who has meanwhile been cancelled goes back."""
+async def take(store: Store, taking: Callable[[], T], undo: Callable[[T], None]) -> T:
+    """What is taken for a caller who has meanwhile been cancelled goes back."""
     claiming = store.call(taking)
     try:
         return await asyncio.shield(claiming)
     except asyncio.CancelledError:
         with suppress(ForjError):
-            await asyncio.shield(store.call(partial(hand_back, await claiming)))
+            await asyncio.shield(store.call(partial(undo, await claiming)))
         raise
+
+
+def _call_plainly(callback: Callable[[Any], object], message: QueueMessage[Any]) -> object:
+    try:
+        return callback(message)
+    except StopIteration as error:  # which a future cannot carry, so it would never end
+        raise RuntimeError("the callback raised StopIteration") from error
 
 
 class Alarm(asyncio.Event):
@@ -76,15 +86,19 @@ class Subscription(Generic[Body]):
         self._lent: Delivery | None = None  # to an iterator
         self._stop_at: float | None = None
         self._renewed_at = time.monotonic()
+        self._pid = os.getpid()
         self._task = asyncio.create_task(self._run(), name=f"forj-subscription-{self.queue}")
         self._task.add_done_callback(lambda _: on_end(self.id))
 
-    async def close(self, timeout: float = 10.0) -> None:
+    async def close(self, timeout: float = _GRACE) -> None:
         """Running callbacks get `timeout` seconds. Whatever is unfinished then goes back."""
-        self._stop_at = self._stop_at or time.monotonic() + timeout
-        self._alarm.set()
-        if _in_callback_of.get() is not self:  # which would wait for itself
+        if not self._stop(timeout):
+            return
+        if (loop := self._task.get_loop()) is asyncio.get_running_loop():
             await asyncio.wait([self._task])
+            return
+        while loop.is_running() and not self._task.done():  # another thread's, which may stop
+            await asyncio.sleep(0.01)
 
     async def wait(self) -> None:
         """Until it is closed. Raises what ended it otherwise, such as its group's deletion."""
@@ -126,6 +140,15 @@ class Subscription(Generic[Body]):
             self._end_loan("retried", describe(error))
         await self.close()
 
+    def _stop(self, timeout: float) -> bool:
+        """From any thread. Returns whether the caller can wait for the end."""
+        if self._pid != os.getpid():  # it goes on in the parent
+            return False
+        self._stop_at = min(self._stop_at or math.inf, time.monotonic() + timeout)
+        with suppress(RuntimeError):  # its event loop has closed
+            self._alarm.ring()
+        return _in_callback_of.get() is not self
+
     async def _run(self) -> None:
         is_failing = False
         try:
@@ -161,7 +184,7 @@ class Subscription(Generic[Body]):
             return 2.0
         rest = self._reader.rest
         await asyncio.sleep(rest if rest > 0.02 and not self._held else 0)
-        deliveries = await take(self._store, partial(self._reader.take, room))
+        deliveries = await take(self._store, partial(self._reader.take, room), hand_back)
         for delivery in deliveries:
             self._held[str(delivery.ticket)] = delivery
             self._start(delivery)
@@ -177,7 +200,7 @@ class Subscription(Generic[Body]):
             return
         try:
             message = delivery.decode(self._into)
-        except InvalidPayload as error:
+        except Exception as error:  # a model's validator may raise anything
             self._reject(delivery, error)
             return
         if self._callback is not None:
@@ -193,12 +216,22 @@ class Subscription(Generic[Body]):
             if inspect.iscoroutinefunction(callback):
                 await callback(delivery.message)
             else:
-                call = partial(copy_context().run, callback, delivery.message)
-                answer = await asyncio.wrap_future(self._threads.submit(call))
-                if inspect.isawaitable(answer):
+                call = partial(copy_context().run, _call_plainly, callback, delivery.message)
+                try:
+                    running = self._threads.submit(call)
+                except RuntimeError as error:  # Python is exiting, which is no fault of the message
+                    if self._stop_at is None:
+                        log.warning('the subscription to "%s" is ending: %s', self.queue, error)
+                    self._stop(_GRACE)
+                    self._judge(delivery, "interrupted")
+                    return
+                if inspect.isawaitable(answer := await asyncio.wrap_future(running)):
                     await answer
         except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if (task := asyncio.current_task()) and task.cancelling():
+            task = asyncio.current_task()
+            # A TaskGroup that has failed leaves its task `cancelling` too, before Python 3.13.
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                self._judge(delivery, "interrupted")
                 raise
             self._reject(delivery, error)
         else:
@@ -241,5 +274,5 @@ class Subscription(Generic[Body]):
             call.cancel()
         with suppress(ForjError):
             await self._settle()
-        await self._store.call(partial(hand_back, list(self._held.values())))
-        await self._store.call(self._seat.leave)
+            await self._store.call(partial(hand_back, list(self._held.values())))
+            await self._store.call(self._seat.leave)

@@ -1,6 +1,8 @@
 """A subscription for blocking code: the async one, on an event loop in a thread of its own."""
 
 import asyncio
+import atexit
+import os
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import CancelledError, Future
@@ -16,15 +18,22 @@ Body = TypeVar("Body")
 class SyncSubscription(Generic[Body]):
     """Without a callback, iterate it: asking for a message acknowledges the one before."""
 
-    def __init__(self, start: Callable[[], Subscription[Body]]) -> None:
-        started: Future[tuple[asyncio.AbstractEventLoop, Subscription[Body]]] = Future()
+    def __init__(
+        self, start: Callable[[], Subscription[Body]], live: "dict[str, SyncSubscription[Any]]"
+    ) -> None:
+        started = threading.Event()
         self._ended: Future[None] = Future()
-        self._turn = threading.Lock()  # nothing is handed to a loop that has ended
+        self._turn = threading.RLock()  # nothing is handed to a loop that has ended
 
         async def host() -> None:
-            subscription = start()
-            started.set_result((asyncio.get_running_loop(), subscription))
-            (error,) = await asyncio.gather(subscription.wait(), return_exceptions=True)
+            self._loop, self._inner = asyncio.get_running_loop(), start()
+            self.id, self.queue = self._inner.id, self._inner.queue
+            self.consumer_group = self._inner.consumer_group
+            live[self.id] = self  # before it can call back, or end
+            atexit.register(self.close)
+            started.set()
+            (error,) = await asyncio.gather(self._inner.wait(), return_exceptions=True)
+            atexit.unregister(self.close)
             with self._turn:
                 self._ended.set_exception(error) if error else self._ended.set_result(None)
             await asyncio.sleep(0)  # what was handed over just now starts, and so is cancelled
@@ -32,13 +41,12 @@ class SyncSubscription(Generic[Body]):
         threading.Thread(
             target=lambda: asyncio.run(host()), name="forj-subscription", daemon=True
         ).start()
-        self._loop, self._inner = started.result()
-        self.id, self.queue = self._inner.id, self._inner.queue
-        self.consumer_group = self._inner.consumer_group
+        started.wait()
 
     def close(self, timeout: float = 10.0) -> None:
         """Running callbacks get `timeout` seconds. Whatever is unfinished then goes back."""
-        self._run(lambda: self._inner.close(timeout))
+        if self._inner._stop(timeout):
+            self._ended.exception()
 
     def wait(self) -> None:
         """Until it is closed. Raises what ended it otherwise, such as its group's deletion."""
@@ -62,9 +70,12 @@ class SyncSubscription(Generic[Body]):
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        self._run(lambda: self._inner.__aexit__(kind, error, trace))
+        if self._inner._pid == os.getpid():
+            self._run(lambda: self._inner.__aexit__(kind, error, trace))
 
     def _run(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
+        if self._inner._pid != os.getpid():
+            raise RuntimeError("a subscription stays with its process; subscribe after the fork")
         with self._turn:
             if self._ended.done():
                 return None

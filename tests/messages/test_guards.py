@@ -2,9 +2,10 @@
 
 import json
 from datetime import date
+from itertools import count
 
 import pytest
-from pydantic import BaseModel, SecretStr
+from pydantic import BaseModel, SecretStr, field_validator
 
 import forj
 from forj import Status
@@ -169,3 +170,33 @@ def test_the_harness_takes_messages_too(lab, monkeypatch):
         mq.publish("orders", 1)
         assert drain(mq) == [1]
     assert mq.list_queues() == []
+
+
+@pytest.mark.parametrize("given", ["abc", {"id": 7}, Order(id=7), count()])
+def test_publish_many_takes_a_list_that_ends(mq, given):
+    with pytest.raises(forj.InvalidOption, match=r"list of bodies|at most 1,000"):
+        mq.publish_many("orders", given)
+    assert mq.list_queues() == []
+
+
+def test_a_consumers_mistake_is_refused_before_it_takes_anything(mq):
+    mq.publish("orders", 1)
+    for consume in (mq.receive, mq.subscribe):
+        with pytest.raises(forj.InvalidOption, match="into must be a type"):
+            consume("orders", into=Proxy)
+    with pytest.raises(forj.InvalidOption, match="must not yield"):
+        mq.subscribe("orders", lambda message: (yield))
+    assert [each.attempts for each in mq.receive("orders")] == [1]
+
+
+def test_a_validator_that_crashes_rejects_only_its_message(mq):
+    class Divided(BaseModel):
+        n: float
+        _invert = field_validator("n")(lambda n: 1 / n)
+
+    mq.publish_many("orders", [{"n": 0}, {"n": 2}])
+    with pytest.raises(forj.InvalidPayload, match="ZeroDivisionError"):
+        mq.receive("orders", 2, into=Divided)
+    assert mq.queue_stats("orders").in_flight == 0
+    with mq.subscribe("orders", into=Divided) as subscription:
+        assert next(subscription).body.n == 0.5

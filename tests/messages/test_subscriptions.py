@@ -1,11 +1,14 @@
 import asyncio
+import subprocess
+import sys
 import threading
 
 import pytest
 
 import forj
-from forj.messages import Messages
+from forj.messages import Messages, readers
 from tests.messages.conftest import bodies, drain
+from tests.support.stores import on_every_store, on_stores
 from tests.support.waiting import wait_until
 
 
@@ -128,3 +131,90 @@ def test_blocking_iteration_ends_with_its_group(mq, monkeypatch):
     with pytest.raises(forj.ConfigError, match='no consumer group "a"'):
         next(subscription)
     assert drain(mq, group="b") == [1, 2]
+
+
+@on_every_store
+@pytest.mark.parametrize("ack_mode", ["manual", "auto"])
+def test_a_receive_cancelled_at_its_last_step_takes_nothing(mq, run, monkeypatch, ack_mode):
+    async def test(amq):
+        def deliver(*given, **options):
+            loop.call_soon_threadsafe(receiving.cancel)
+            return readers.deliver(*given, **options)
+
+        monkeypatch.setattr("forj.messages.asynchronous.deliver", deliver)
+        await amq.publish_many("orders", [1, 2], priority=2, headers={"k": "v"})
+        loop = asyncio.get_running_loop()
+        receiving = asyncio.create_task(amq.receive("orders", 2, ack_mode=ack_mode, into=int))
+        await asyncio.wait([receiving])
+        assert receiving.cancelled()
+
+    mq.publish("orders", 3, priority=3)
+    run(test)
+    first, *rest = mq.receive("orders", 3, timeout=0)
+    assert (first.body, first.attempts, first.headers, bodies(rest)) == (1, 1, {"k": "v"}, [2, 3])
+
+
+async def fail_in_a_task_group(message):
+    async def fail():
+        raise KeyError
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(fail())
+
+
+@pytest.mark.parametrize("handle", [fail_in_a_task_group, lambda message: next(iter(()))])
+def test_awkward_exceptions_reject_too(mq, handle):
+    mq.publish("orders", 1)
+    mq.subscribe("orders", handle)
+    assert bodies(wait_until(lambda: mq.dead_letter("orders"))) == [1]
+
+
+def test_a_coroutine_may_end_its_blocking_subscription(mq):
+    async def handle(message):
+        mq.unsubscribe(subscription)
+
+    subscription = mq.subscribe("orders", handle)
+    mq.publish("orders", 1)
+    subscription.wait()
+    stats = mq.queue_stats("orders")
+    assert (stats.depth, stats.in_flight) == (0, 0)
+
+
+def test_another_event_loop_may_close_it(run):
+    async def test(amq):
+        await amq.subscribe("orders", print)
+        await asyncio.to_thread(asyncio.run, amq.close())
+        assert await until(lambda: not amq.subscriptions)
+
+    run(test)
+
+
+FORKS_AND_EXITS = """
+import os, sys, threading, time
+from forj.messages import SyncMessages
+
+mq, began = SyncMessages(sys.argv[1], "lab"), threading.Barrier(3)
+
+def handle(message):
+    began.wait()
+    while not threading._SHUTTING_DOWN:
+        time.sleep(0.01)
+    # The first holds up the exit, while the other's place is free.
+    while message.body == 0 and not subscription._inner._stop_at:
+        time.sleep(0.01)
+
+subscription = mq.subscribe("orders", handle, max_in_flight=2)
+if not (child := os.fork()):
+    subscription.close()
+    os._exit(0)
+os.waitpid(child, 0)
+mq.publish_many("orders", range(5))
+began.wait()
+"""
+
+
+@on_stores("sqlite", "redis")
+def test_a_fork_and_an_exit_cost_no_message(mq, store_url):
+    subprocess.run([sys.executable, "-c", FORKS_AND_EXITS, store_url], check=True, timeout=60)
+    left = [(each.body, each.attempts) for each in mq.receive("orders", 9, timeout=0)]
+    assert (sorted(left), mq.queue_stats("orders").in_flight) == ([(2, 1), (3, 1), (4, 1)], 3)
