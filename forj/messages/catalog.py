@@ -54,9 +54,11 @@ class Definition:
 
 def check_name(name: object, what: str) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
+        is_dlq = isinstance(name, str) and name.startswith("dlq:")
         raise InvalidOption(
             f'the name of a {what} must be 1 to 100 letters, digits, "_", "." and "-", not '
             f"{name!r:.120}"
+            + ("; for dead letters, give dead_letter or redrive the queue's own name" * is_dlq)
         )
     return str.__str__(name)
 

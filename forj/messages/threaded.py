@@ -18,6 +18,12 @@ Body = TypeVar("Body")
 class SyncSubscription(Generic[Body]):
     """Without a callback, iterate it: asking for a message acknowledges the one before."""
 
+    id: str
+    queue: str
+    consumer_group: str | None
+    _loop: asyncio.AbstractEventLoop
+    _inner: Subscription[Body]
+
     def __init__(
         self, start: Callable[[], Subscription[Body]], live: "dict[str, SyncSubscription[Any]]"
     ) -> None:

@@ -200,3 +200,8 @@ def test_a_validator_that_crashes_rejects_only_its_message(mq):
     assert mq.queue_stats("orders").in_flight == 0
     with mq.subscribe("orders", into=Divided) as subscription:
         assert next(subscription).body.n == 0.5
+
+
+def test_a_dead_letter_queues_name_points_to_its_actions(mq):
+    with pytest.raises(forj.InvalidOption, match="give dead_letter or redrive"):
+        mq.peek("dlq:lab:orders")
