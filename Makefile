@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint chaos
+.PHONY: demo test lint chaos bench
 
 demo: .venv/installed
 	@PATH="$(BIN):$$PATH" FORJ_PYTHON="$(BIN)/python" sh app_example/demo.sh
@@ -14,6 +14,11 @@ test: lint
 chaos: .venv/installed
 	@sh tests/install_servers.sh
 	"$(BIN)/python" -m tests.chaos $(CHAOS)
+
+# For example: make bench BENCH="--only drain pickup --runs 3"
+bench: .venv/installed
+	@sh tests/install_servers.sh
+	"$(BIN)/python" -m benchmarks $(BENCH)
 
 lint: .venv/installed
 	"$(BIN)/ruff" check .

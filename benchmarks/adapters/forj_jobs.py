@@ -1,0 +1,30 @@
+"""The handlers of forj's application, which the rig generates with default settings."""
+
+import asyncio
+
+from probe import PAUSE, hit
+from pydantic import BaseModel
+
+import forj
+
+
+class Mail(BaseModel):
+    user_id: int
+    template: str
+
+
+@forj.job("bench:plain")
+async def plain(payload: Mail) -> None:
+    if PAUSE:
+        await asyncio.sleep(PAUSE)
+    hit(payload.user_id, payload.template)
+
+
+@forj.job("bench:threaded")
+def threaded(payload: Mail) -> None:
+    hit(payload.user_id, payload.template)
+
+
+@forj.job("bench:limited", limits=(forj.Concurrency("user:{user_id}", 2),))
+async def limited(payload: Mail) -> None:
+    hit(payload.user_id, payload.template)
