@@ -149,8 +149,8 @@ class Attempt:
             elif self.error is not None:
                 self._settle(self._judge(self.error))
             elif handler.entry.result is None:
-                detail = self._detail({})
-                self.settlement = Settlement(self.job.id, self.token, "succeeded", 0, b"", detail)
+                fields = (self.job.id, self.token, "succeeded", 0, b"", self._detail({}))
+                self.settlement = tuple.__new__(Settlement, fields)  # quicker than its constructor
             else:
                 self._succeed(handler, value)
         except BaseException as error:

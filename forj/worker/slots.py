@@ -143,27 +143,30 @@ class Slots:
         # Only once it is settled, or the next suspect could still take it down.
         if lane.suspect is not None and lane.suspect not in lane.held:
             self._acquit(lane)
-        for attempt in claimed:
-            self._start(lane, attempt)
+        self._start(lane, claimed)
         if suspects or allowance.jobs < math.inf or allowance.is_stopping:
             self._on_change()
         return bool(claimed)
 
-    def _start(self, lane: Lane, attempt: Attempt) -> None:
-        job, allowance = attempt.job, self._allowance
-        # The worker may have begun to stop; or a repeated claim brought more than now fits.
-        if not self._room() or (job.is_suspect and not allowance.suspects):
-            attempt.stop(Stop.SHUTDOWN)
-            attempt.give_up()
-            lane.finished.append(attempt)
-            return
-        self._free -= 1
-        allowance.jobs -= 1
-        allowance.started += 1
-        if job.is_suspect:
-            allowance.suspects -= 1
-            lane.suspect = attempt
-        self._tasks[attempt] = self._loop.create_task(self._run(lane, attempt))
+    def _start(self, lane: Lane, claimed: list[Attempt]) -> None:
+        allowance, create_task = self._allowance, self._loop.create_task
+        room, started = self._room(), 0
+        for attempt in claimed:
+            is_suspect = attempt.job.is_suspect
+            # The worker may have begun to stop; or a repeated claim brought more than now fits.
+            if started == room or (is_suspect and not allowance.suspects):
+                attempt.stop(Stop.SHUTDOWN)
+                attempt.give_up()
+                lane.finished.append(attempt)
+                continue
+            if is_suspect:
+                allowance.suspects -= 1
+                lane.suspect = attempt
+            started += 1
+            self._free -= 1
+            self._tasks[attempt] = create_task(self._run(lane, attempt))
+        allowance.jobs -= started
+        allowance.started += started
 
     async def _run(self, lane: Lane, attempt: Attempt) -> None:
         await attempt.run()

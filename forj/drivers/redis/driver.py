@@ -70,14 +70,15 @@ class RedisDriver:
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
         token, limit, lease, takes_suspect, is_repeat, max_attempts, only = claim
         flags = f"{takes_suspect:d}{is_repeat:d}{max_attempts}"
-        arguments = [token, limit, lease, flags, "\0".join(only)]
+        arguments = [token, limit, lease, flags, "\0".join(only), *_settlement_arguments(settlements)]
         ids, bodies, waited, unusual, refused, lost, has_suspects, *waits = self._run(
-            "exchange", queue, [*arguments, *chain.from_iterable(settlements)]
+            "exchange", queue, arguments
         )
         claimed = []
-        for job_id, body, wait in zip_longest(ids, bodies, waited):
+        for job_id, body, wait in zip_longest(_joined_texts(ids), bodies, waited):
             header, _, payload = body.partition(b"\n")
-            claimed.append(ClaimedJob(job_id.decode(), decode_header(header), payload, 1, wait))
+            fields = (job_id, decode_header(header), payload, 1, wait, False, 0)
+            claimed.append(tuple.__new__(ClaimedJob, fields))  # in a third of its constructor's time
         for index, attempt, is_suspect, unknown_for in unusual:
             claimed[index] = claimed[index]._replace(
                 attempt=attempt, is_suspect=bool(is_suspect), unknown_for=unknown_for
@@ -198,6 +199,20 @@ def _job_arguments(jobs: Sequence[NewJob]) -> list[object]:
             filing += b"\xff".join([tenant_word(header.tenant or ""), *labels_of(header), b""])
         arguments += (job_id, body, filing, delay, at, controls)
     return arguments
+
+
+def _settlement_arguments(settlements: Sequence[Settlement]) -> Sequence[object]:
+    """Each argument costs Redis as much as a small command, so what all share is sent once."""
+    if not settlements:
+        return [0]
+    ids, *others = zip(*settlements, strict=True)
+    if all(column.count(column[0]) == len(ids) for column in others):
+        return [len(ids), *ids, *settlements[0][1:]]
+    return [len(ids), *ids, *chain.from_iterable(zip(*others, strict=True))]
+
+
+def _joined_texts(joined: bytes) -> list[str]:
+    return joined.decode().split("\0") if joined else []
 
 
 def _chore(name: str, data: bytes | int) -> Relay | Refresh:

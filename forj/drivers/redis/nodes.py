@@ -1,19 +1,25 @@
 """Connections to Redis servers, with the settings that a queue needs whatever its URL says."""
 
 import os
+import time
+import weakref
+from contextlib import suppress
 from typing import Any
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
+from forj.drivers.turns import Turns
 from forj.drivers.urls import Address, RedisUrl
 
 Options = dict[str, Any]
 
 _TIMEOUT = 2.0
 _MAX_CONNECTIONS = 32
+_FRESH = 0.1  # a connection that has been idle for longer may have been closed by the server
 
 
 def connection_options(url: RedisUrl) -> Options:
@@ -34,27 +40,61 @@ def connection_options(url: RedisUrl) -> Options:
 
 
 class Node:
-    """One server. Nothing connects until it is used, and a forked child connects anew."""
+    """One server. Nothing connects until it is used, and a forked child connects anew.
+
+    It drives redis-py's connections itself, since that library's client and pool take longer over
+    a command than Redis does, and let busy threads starve the others.
+    """
 
     def __init__(self, address: Address, options: Options) -> None:
         self.address = address
-        # The default pool would refuse a thread beyond its size instead of making it wait.
-        self._pool: Any = redis.BlockingConnectionPool(  # type: ignore[no-untyped-call]
-            **{**options, **address._asdict()}
-        )
-        self.client: Any = redis.Redis(connection_pool=self._pool)
+        self._options = {**options, **address._asdict()}
+        self._size, self._patience = (self._options.pop(k) for k in ("max_connections", "timeout"))
+        self._connection_class = self._options.pop("connection_class", redis.Connection)
+        self.forget_connections()
+        _nodes.add(self)
+
+    def ask(self, *command: object) -> Any:
+        """Sends it at most once."""
+        packed, turns = hiredis.pack_command(command), self._turns
+        if not turns.acquire(self._patience):
+            raise redis.ConnectionError(f"no connection came free in {self._patience:g}s")
+        try:
+            connection = self._take()
+            try:
+                connection.send_packed_command([packed], check_health=False)
+                return connection.read_response()  # which disconnects if it is interrupted
+            finally:
+                self._idle.append((connection, time.monotonic()))
+        finally:
+            turns.release()
 
     def new_connection(self) -> Any:
         """One outside the pool, for a caller that will hold it for long."""
-        return self._pool.connection_class(**self._pool.connection_kwargs)
+        return self._connection_class(**self._options)
 
     def close_idle(self) -> None:
-        if self._pool.pid != os.getpid():
-            return  # they are the parent's
-        # The pool's own disconnect can cut a connection that a thread has just taken.
-        with self._pool.pool.mutex:
-            for connection in filter(None, self._pool.pool.queue):
+        with suppress(IndexError):
+            while True:
+                self._idle.pop()[0].disconnect()
+
+    def forget_connections(self) -> None:
+        self._idle: list[tuple[Any, float]] = []
+        self._turns = Turns(self._size)
+
+    def _take(self) -> Any:
+        try:
+            connection, used_at = self._idle.pop()
+        except IndexError:
+            return self.new_connection()
+        if time.monotonic() - used_at > _FRESH:
+            try:
+                is_stale = connection._sock is not None and connection.can_read()
+            except (redis.RedisError, OSError):
+                is_stale = True
+            if is_stale:
                 connection.disconnect()
+        return connection
 
 
 class Nodes(dict[Address, Node]):
@@ -70,3 +110,14 @@ class Nodes(dict[Address, Node]):
     def close_idle(self) -> None:
         for node in list(self.values()):
             node.close_idle()
+
+
+_nodes: "weakref.WeakSet[Node]" = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    for node in _nodes:
+        node.forget_connections()  # redis-py shuts down no socket that another process opened
+
+
+os.register_at_fork(after_in_child=_after_fork)

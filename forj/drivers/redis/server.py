@@ -44,12 +44,14 @@ class Server:
             raise self._failure(error) from error
 
     def keys(self, pattern: str) -> list[str]:
+        found: list[str] = []
         with self._explaining():
-            return [
-                key.decode()
-                for node in self._topology.primaries()
-                for key in node.client.scan_iter(pattern, count=1_000)
-            ]
+            for node in self._topology.primaries():
+                cursor = None
+                while cursor != b"0":
+                    cursor, keys = node.ask("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1_000)
+                    found += map(bytes.decode, keys)
+        return found
 
     def warnings(self) -> list[str]:
         """About the settings of any primary that could lose jobs."""
@@ -91,11 +93,11 @@ class Server:
 
     def _evaluate(self, name: str, key: str, arguments: Sequence[object]) -> Any:
         source, sha = script(name)
-        client = self._topology.node(key).client
+        node = self._topology.node(key)
         try:
-            return client.execute_command("EVALSHA", sha, *arguments)
+            return node.ask("EVALSHA", sha, *arguments)
         except NoScriptError:
-            return client.execute_command("EVAL", source, *arguments)
+            return node.ask("EVAL", source, *arguments)
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

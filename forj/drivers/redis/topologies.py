@@ -102,7 +102,7 @@ class Sentinel:
         return primary
 
     def _ask_for_primary(self, sentinel: Node) -> Address:
-        found = sentinel.client.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
+        found = sentinel.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._name)
         if not found:
             raise UnknownPrimary(self._name)
         return Address(found[0].decode(), int(found[1]))
@@ -140,7 +140,7 @@ class Cluster:
 
     def _ask_for_owners(self, member: Node) -> dict[range, Node]:
         owners = {}
-        for first, last, *servers in member.client.execute_command("CLUSTER", "SLOTS"):
+        for first, last, *servers in member.ask("CLUSTER", "SLOTS"):
             # An empty host stands for the one that was asked.
             addresses = [
                 Address(host.decode() if host else member.address.host, port)

@@ -4,8 +4,9 @@
 --
 -- ARGV: token, limit, lease; takes_suspect, is_repeat and max_attempts, as one word; the only ids
 --       to claim, between NULs;
---       then for each settlement: id, token, outcome, delay, result, detail
--- Returns: the claimed ids, their bodies, how long they waited (none for a repeat's),
+--       the number of settlements, and their ids; then token, outcome, delay, result and detail,
+--       for each, or once for them all
+-- Returns: the claimed ids between NULs, their bodies, how long they waited (none for a repeat's),
 --          {index from 0, attempt, is_suspect, unknown_for} for those past a plain first attempt,
 --          the refused ids, the lost ids, has_suspects, next_due_in, next_chore_in (each -1 for
 --          never)
@@ -20,11 +21,14 @@ local TIMED = {'running', 'retrying', 'delayed'}
 local waited = {}
 
 local function settle_all()
-  local ids, settled, is_settled, results, refused = {}, {}, {}, {}, {}
-  for i = 1, (#ARGV - 5) / 6 do ids[i] = ARGV[6 * i] end
-  if #ids == 0 or succeed_fresh(ids) then return refused end
+  local count, refused = tonumber(ARGV[6]), {}
+  if count == 0 then return refused end
+  local ids, from, stride = {unpack(ARGV, 7, 6 + count)}, 7 + count, #ARGV == 11 + count and 0 or 5
+  if succeed_fresh(ids, from, stride) then return refused end
+  local settled, is_settled, results = {}, {}, {}
   for i, job in ipairs(load(ids)) do
-    local id, held_by, outcome, delay, result, detail = unpack(ARGV, 6 * i, 6 * i + 5)
+    local id, at = ids[i], from + stride * (i - 1)
+    local held_by, outcome, delay, result, detail = unpack(ARGV, at, at + 4)
     if is_held_by(job, held_by) and not is_settled[id] then
       settle(job, outcome, delay, detail)
       settled[#settled + 1], is_settled[id] = job, true
@@ -142,7 +146,7 @@ for i = 1, #claimed do
 end
 local bodies = #ids > 0 and redis.call('HMGET', BODIES, unpack(ids)) or {}
 return {
-  ids, bodies, waited, unusual, refused, lost,
+  table.concat(ids, '\0'), bodies, waited, unusual, refused, lost,
   is_paused and 0 or redis.call('EXISTS', PREFIX .. 'suspect'),
   is_paused and -1 or next_due_in(), wait_for(head('chores')),
 }
