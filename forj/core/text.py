@@ -16,6 +16,8 @@ def decode_file(data: bytes) -> str:
 
 def printable(text: str, *, keep: str = "") -> str:
     """Escape what a terminal or a log reader would act on, but for the characters in `keep`."""
+    if text.isprintable():  # most text, and a tenth of the time
+        return text
     return _UNPRINTABLE.sub(lambda m: m[0] if m[0] in keep else ascii(m[0])[1:-1], text)
 
 

@@ -5,8 +5,10 @@ import logging
 import os
 import sys
 import threading
+import time
 import warnings
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, TextIO
 
 from forj.core.outcomes import describe
@@ -21,6 +23,7 @@ _OUR_FIELDS = {
     "logger",
     "pid",
 }
+_logger_named = lru_cache(maxsize=256)(logging.getLogger)
 _DIM = "2"
 _COLOURS = {"DEBUG": _DIM, "INFO": "32", "WARNING": "33", "ERROR": "31", "CRITICAL": "1;31"}
 
@@ -54,12 +57,19 @@ class Console(logging.StreamHandler[TextIO]):
 
     def filter(self, record: logging.LogRecord) -> bool:
         """Never print what a handler of the application prints too, whenever that was added."""
-        rivals = self._rivals(logging.getLogger(record.name))
-        return not any(each.level <= record.levelno and _is_on_screen(each) for each in rivals)
+        for rival in self._rivals(_logger_named(record.name)):
+            if rival.level <= record.levelno and _is_on_screen(rival):
+                return False
+        return True
 
-    def _rivals(self, logger: logging.Logger) -> list[logging.Handler]:
-        own = [h for h in logger.handlers if h is not self and type(h) is not logging.NullHandler]
-        return own + self._rivals(logger.parent) if logger.parent and logger.propagate else own
+    def _rivals(self, logger: logging.Logger | None) -> list[logging.Handler]:
+        rivals = []
+        while logger is not None:
+            for handler in logger.handlers:
+                if handler is not self and type(handler) is not logging.NullHandler:
+                    rivals.append(handler)
+            logger = logger.parent if logger.propagate else None
+        return rivals
 
 
 def _is_on_screen(handler: logging.Handler) -> bool:
@@ -72,6 +82,11 @@ def _message(record: logging.LogRecord) -> str:
         return record.getMessage()
     except Exception as error:
         return f"{record.pathname}:{record.lineno} cannot be logged: {describe(error)}"
+
+
+@lru_cache(maxsize=1)
+def _local_time(second: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(second))
 
 
 class _TextFormatter(logging.Formatter):
@@ -96,7 +111,7 @@ class _TextFormatter(logging.Formatter):
             text += "\n" + record.stack_info
         # Continuation lines are indented, so that no text can pass for a record of its own.
         text = printable(text, keep="\n\t").replace("\n", "\n    ")
-        when = self._paint(self.formatTime(record, "%Y-%m-%d %H:%M:%S"), _DIM)
+        when = self._paint(_local_time(int(record.created)), _DIM)
         level = self._paint(f"{record.levelname:<7}", _COLOURS.get(record.levelname, "0"))
         return f"{when} {level} {text}"
 

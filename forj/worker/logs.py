@@ -10,6 +10,7 @@ from forj.worker.attempt import Attempt
 
 log = logging.getLogger("forj.worker")
 
+_LINE = "%s %s: queue=%s attempt=%d/%d duration=%s id=%s%s"
 _OUTCOMES = {
     "succeeded": (logging.INFO, "succeeded"),
     "retried": (logging.WARNING, "will retry in {delay}"),
@@ -29,9 +30,7 @@ def log_outcome(attempt: Attempt) -> None:
         return
     _, delay, error = attempt.verdict
     context, took = attempt.context, time.monotonic() - attempt.started_at
-    log.log(
-        level,
-        "%s %s: queue=%s attempt=%d/%d duration=%s id=%s%s",
+    arguments = (
         printable(context.name),
         phrase.format(delay=format_duration(delay)) if "{" in phrase else phrase,
         context.queue,
@@ -40,14 +39,15 @@ def log_outcome(attempt: Attempt) -> None:
         f"{took * 1_000:.1f}ms" if took < 1 else format_duration(took),
         printable(context.id),
         f" error={printable(error)}" if error else "",
-        exc_info=attempt.error if outcome == "failed" and _is_unplanned(attempt) else None,
-        extra={
-            **log_fields(context),
-            "outcome": outcome,
-            "duration_s": round(took, 6),
-            "error": error,
-        },
     )
+    cause = attempt.error if outcome == "failed" and _is_unplanned(attempt) else None
+    exc_info = None if cause is None else (type(cause), cause, cause.__traceback__)
+    # As `log.log` would, but for its search of the stack, which would always end here.
+    record = log.makeRecord(log.name, level, __file__, 0, _LINE, arguments, exc_info, "log_outcome")
+    vars(record).update(
+        log_fields(context), outcome=outcome, duration_s=round(took, 6), error=error
+    )
+    log.handle(record)
 
 
 def _is_unplanned(attempt: Attempt) -> bool:

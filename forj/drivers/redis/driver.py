@@ -1,7 +1,7 @@
 """The storage protocol on Redis: each method is one Lua script."""
 
 import threading
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from itertools import chain, zip_longest
 from typing import Any, cast
@@ -70,7 +70,14 @@ class RedisDriver:
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
         token, limit, lease, takes_suspect, is_repeat, max_attempts, only = claim
         flags = f"{takes_suspect:d}{is_repeat:d}{max_attempts}"
-        arguments = [token, limit, lease, flags, "\0".join(only), *_settlement_arguments(settlements)]
+        arguments = [
+            token,
+            limit,
+            lease,
+            flags,
+            "\0".join(only),
+            *_settlement_arguments(settlements),
+        ]
         ids, bodies, waited, unusual, refused, lost, has_suspects, *waits = self._run(
             "exchange", queue, arguments
         )
@@ -78,7 +85,9 @@ class RedisDriver:
         for job_id, body, wait in zip_longest(_joined_texts(ids), bodies, waited):
             header, _, payload = body.partition(b"\n")
             fields = (job_id, decode_header(header), payload, 1, wait, False, 0)
-            claimed.append(tuple.__new__(ClaimedJob, fields))  # in a third of its constructor's time
+            claimed.append(
+                tuple.__new__(ClaimedJob, fields)
+            )  # in a third of its constructor's time
         for index, attempt, is_suspect, unknown_for in unusual:
             claimed[index] = claimed[index]._replace(
                 attempt=attempt, is_suspect=bool(is_suspect), unknown_for=unknown_for
@@ -191,24 +200,25 @@ class RedisDriver:
 
 
 def _job_arguments(jobs: Sequence[NewJob]) -> list[object]:
-    arguments: list[object] = []
+    ids, bodies, terms = [], [], []
     for job_id, header, payload, priority, delay, at, controls in jobs:
-        body = header.encoded + b"\n" + payload
         filing = b"%02d" % priority
         if header.tenant or header.metadata:
             filing += b"\xff".join([tenant_word(header.tenant or ""), *labels_of(header), b""])
-        arguments += (job_id, body, filing, delay, at, controls)
-    return arguments
+        ids.append(job_id)
+        bodies.append(header.encoded + b"\n" + payload)
+        terms.append((filing, delay, at, controls))
+    return [len(ids), *ids, *bodies, *_once_or_each(terms)]
 
 
-def _settlement_arguments(settlements: Sequence[Settlement]) -> Sequence[object]:
+def _settlement_arguments(settlements: Sequence[Settlement]) -> list[object]:
+    ids = [settlement[0] for settlement in settlements]
+    return [len(ids), *ids, *_once_or_each([settlement[1:] for settlement in settlements])]
+
+
+def _once_or_each(rows: Sequence[tuple[object, ...]]) -> Iterable[object]:
     """Each argument costs Redis as much as a small command, so what all share is sent once."""
-    if not settlements:
-        return [0]
-    ids, *others = zip(*settlements, strict=True)
-    if all(column.count(column[0]) == len(ids) for column in others):
-        return [len(ids), *ids, *settlements[0][1:]]
-    return [len(ids), *ids, *chain.from_iterable(zip(*others, strict=True))]
+    return rows[0] if rows and rows.count(rows[0]) == len(rows) else chain.from_iterable(rows)
 
 
 def _joined_texts(joined: bytes) -> list[str]:

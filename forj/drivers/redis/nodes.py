@@ -4,7 +4,7 @@ import os
 import time
 import weakref
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import hiredis
 import redis
@@ -54,9 +54,9 @@ class Node:
         self.forget_connections()
         _nodes.add(self)
 
-    def ask(self, *command: object) -> Any:
+    def ask(self, *command: Any) -> Any:
         """Sends it at most once."""
-        packed, turns = hiredis.pack_command(command), self._turns
+        packed, turns = hiredis.pack_command(cast(Any, command)), self._turns
         if not turns.acquire(self._patience):
             raise redis.ConnectionError(f"no connection came free in {self._patience:g}s")
         try:

@@ -1,17 +1,42 @@
--- Store the jobs in ARGV from `offset` on: for each, id, body, filing, delay, time and controls.
+-- As shortcuts.lua does, for jobs that are new, ready, and have nothing but a priority.
+local function insert_fresh(ids, stored, bodies_at, priority, sequence)
+  local seen, fields, entries = {}, pair_lists(ids)
+  local bodies = pair_lists(ids)
+  local rest = ' ' .. NOW .. ' ' .. NOW .. ' ' .. NOW .. ' 0 0 0 0  \n'
+  for i = 1, #ids do
+    local id, rank = ids[i], string.format('%s%013d', priority, sequence + i)
+    if stored[i] or seen[id] then return false end
+    seen[id] = true
+    fields[2 * i - 1], fields[2 * i] = id, 'waiting ' .. rank .. rest
+    entries[2 * i - 1], entries[2 * i] = rank, id
+    bodies[2 * i - 1], bodies[2 * i] = id, ARGV[bodies_at + i]
+  end
+  stamp_format()
+  redis.call('HSET', BODIES, unpack(bodies))
+  redis.call('HSET', JOBS, unpack(fields))
+  if needs_waking('waiting') then wake_workers() end
+  redis.call('ZADD', PREFIX .. 'waiting', unpack(entries))
+  return true
+end
+
+-- Store the jobs in ARGV after `offset`: their number, their ids and their bodies; then filing,
+-- delay, time and controls, for each, or once for them all.
 -- A filing is two digits of priority; then, if the job has either, its tenant and its labels, each
 -- followed by 0xFF. Returns, for each that has a twin: its index from 0, the twin's id and header.
 local function insert(offset)
-  local count = (#ARGV - offset) / 6
+  local count = tonumber(ARGV[offset + 1])
   if count == 0 then return {} end
-  local ids = {}
-  for i = 1, count do ids[i] = ARGV[offset + 6 * i - 5] end
+  local bodies_at, from = offset + 1 + count, offset + 2 + 2 * count
+  local ids, stride = {unpack(ARGV, offset + 2, bodies_at)}, #ARGV == from + 3 and 0 or 4
   local stored = redis.call('HMGET', BODIES, unpack(ids))
   local sequence = redis.call('HINCRBY', META, 'sequence', count) - count
+  local is_plain = stride == 0 and #ARGV[from] == 2 and table.concat(ARGV, '', from + 1) == '00'
+  if is_plain and insert_fresh(ids, stored, bodies_at, ARGV[from], sequence) then return {} end
 
   local jobs, bodies, pushed, duplicates, labelled = {}, {}, {}, {}, {}
   for i = 1, count do
-    local id, body, filing, delay, at, controls = unpack(ARGV, offset + 6 * i - 5, offset + 6 * i)
+    local id, body, terms_at = ids[i], ARGV[bodies_at + i], from + stride * (i - 1)
+    local filing, delay, at, controls = unpack(ARGV, terms_at, terms_at + 3)
     local priority, tenant, labels = filing, '', ''
     if #filing > 2 then priority, tenant, labels = string.match(filing, '^(..)([^\255]*)\255(.*)') end
     local due_at = (delay == '0' and at == '0') and NOW or digits(math.max(now + delay, at))

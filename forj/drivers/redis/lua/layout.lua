@@ -110,6 +110,11 @@ local function split(text)
   return words
 end
 
+-- Two lists with room for each id and a value, since a table that grows is copied at each doubling.
+local function pair_lists(ids)
+  return {unpack(ids, 1, 2 * #ids)}, {unpack(ids, 1, 2 * #ids)}
+end
+
 local function group(groups, key)
   local found = groups[key]
   if not found then

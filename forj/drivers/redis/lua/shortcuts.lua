@@ -21,11 +21,6 @@ local function move_all(ids, fields, entries, owned, from, to)
   return true
 end
 
--- Two lists with room for each id and a value, since a table that grows is copied at each doubling.
-local function pair_lists(ids)
-  return {unpack(ids, 1, 2 * #ids)}, {unpack(ids, 1, 2 * #ids)}
-end
-
 -- It also leaves in `waited` how long each has been ready.
 local function start_fresh(ids, token, lease_ends_at, waited)
   local texts, owned = redis.call('HMGET', JOBS, unpack(ids)), {}

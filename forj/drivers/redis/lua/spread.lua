@@ -17,13 +17,13 @@ end
 local metas, capacity, refusal = split(ARGV[3]), tonumber(ARGV[4]), false
 for _, meta in ipairs(metas) do
   local prefix = string.sub(meta, 1, -5)
-  if redis.call('HEXISTS', prefix .. 'jobs', ARGV[5]) == 1 then return 'stored' end
+  if redis.call('HEXISTS', prefix .. 'jobs', ARGV[6]) == 1 then return 'stored' end
   if capacity > 0 then
     local held = redis.call('HLEN', prefix .. 'jobs')
     for _, state in ipairs({'succeeded', 'failed', 'cancelled'}) do
       held = held - redis.call('ZCARD', prefix .. state)
     end
-    if held + (#ARGV - 4) / 6 > capacity then refusal = 'full' end
+    if held + ARGV[5] > capacity then refusal = 'full' end
   end
 end
 if note(ARGV[1]) ~= ARGV[2] then return 'changed' end
