@@ -4,7 +4,7 @@ import asyncio
 import os
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from forj.client.options import Terms
 from forj.client.tracing import is_tracing
 from forj.client.transactions import Push, PushAsync, join, join_async
 from forj.core.controls import format_controls
-from forj.core.errors import IdConflict, QueueUnavailable, TwinPending
+from forj.core.errors import IdConflict, InvalidPayload, QueueUnavailable, TwinPending
 from forj.drivers.protocol import STEP, Duplicate, NewJob
 from forj.queues.manager import substitutes
 from forj.queues.store import STEP_BYTES, patiently
@@ -28,6 +28,33 @@ TWIN_PATIENCE = 30.0  # for the end of a transaction that holds the same id or u
 def new_id() -> str:
     """Time first, so that new ids are neighbours in an index; then 80 random bits."""
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
+
+
+def _new_ids() -> Iterator[str]:
+    """As `new_id`, with one call on the system for each hundred."""
+    while True:
+        start, noise = new_id()[:12], os.urandom(1_000).hex()
+        for index in range(0, len(noise), 20):
+            yield start + noise[index : index + 20]
+
+
+def new_jobs(kind: JobKind, terms: Terms, payloads: Iterable[object]) -> list[NewJob]:
+    """Encodes every payload, so that a bad one means that nothing is stored."""
+    jobs: list[NewJob] = []
+    encode, max_bytes = kind.types.payload.encode, kind.manager().settings.max_payload_bytes
+    is_plain, (header, priority, delay, at) = not (kind.spec.unique or kind.spec.limits), terms
+    for payload, job_id in zip(payloads, _new_ids(), strict=False):
+        try:
+            if is_plain:
+                data, secrets, _ = encode(payload, max_bytes)
+                own = replace(header, secrets=secrets) if secrets else header
+                fields = (job_id, own, data, priority, delay, at, "")
+                jobs.append(tuple.__new__(NewJob, fields))  # quicker than its constructor
+            else:
+                jobs.append(new_job(kind, terms, payload))
+        except InvalidPayload as error:
+            raise InvalidPayload(f"nothing was dispatched: at index {len(jobs)}, {error}") from None
+    return jobs
 
 
 def new_job(
@@ -127,10 +154,10 @@ class Dispatch:
             yield
 
     def _steps(self) -> Iterator[list[NewJob]]:
-        start = size = 0
+        start, size, total = 0, 0, len(self._jobs)
         for end, job in enumerate(self._jobs, 1):
             size += len(job.payload)
-            if end - start == STEP or size >= STEP_BYTES or end == len(self._jobs):
+            if end - start == STEP or size >= STEP_BYTES or end == total:
                 yield self._jobs[start:end]
                 start, size = end, 0
 

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 from typing import Generic, TypeVar, Unpack
 
 from forj.client.connections import AsyncConnection, Connection
-from forj.client.dispatch import Dispatch, new_job
+from forj.client.dispatch import Dispatch, new_job, new_jobs
 from forj.client.handles import Handle, SyncHandle
 from forj.client.kinds import JobKind
 from forj.client.options import BulkOptions, DispatchOptions, Terms, resolve_terms
 from forj.client.steps import Step
 from forj.core.bounds import check_key
-from forj.core.errors import InvalidPayload
 
 P_contra = TypeVar("P_contra", contravariant=True)
 R_co = TypeVar("R_co", covariant=True)
@@ -41,14 +40,7 @@ class BaseJob(Generic[P_contra, R_co]):
         return Dispatch(self._kind, [new_job(self._kind, self._terms(options), payload, job_id)])
 
     def _many(self, payloads: Iterable[object], options: BulkOptions) -> Dispatch:
-        """Encodes every payload first, so that a bad one means that nothing is stored."""
-        terms, jobs = self._terms(options), []
-        for index, payload in enumerate(payloads):
-            try:
-                jobs.append(new_job(self._kind, terms, payload))
-            except InvalidPayload as error:
-                raise InvalidPayload(f"nothing was dispatched: at index {index}, {error}") from None
-        return Dispatch(self._kind, jobs)
+        return Dispatch(self._kind, new_jobs(self._kind, self._terms(options), payloads))
 
 
 class Job(BaseJob[P_contra, R_co]):
@@ -105,7 +97,10 @@ class SyncJob(BaseJob[P_contra, R_co]):
     ) -> list[SyncHandle[R_co]]:
         """Store a job for each payload. If the store fails midway, the error says which are in."""
         dispatch = self._many(payloads, options)
-        return [SyncHandle(self._kind, dispatch.queue, *job) for job in dispatch.send(connection)]
+        return [
+            SyncHandle(self._kind, dispatch.queue, job_id, is_twin)
+            for job_id, is_twin in dispatch.send(connection)
+        ]
 
     def handle(self, job_id: str) -> SyncHandle[R_co]:
         """The handle of a job that was dispatched earlier, perhaps by another process."""

@@ -66,14 +66,14 @@ class Codec:
             data = self._serializer.to_json(value, by_alias=False, round_trip=True, warnings=False)
         except (ValueError, TypeError) as error:
             raise self._unwritable(error) from None
-        self._check_size(data, max_bytes)
-        if self._is_plain:
+        if self._is_plain and len(data) <= max_bytes:
             try:
-                if self.decode(data) == value:
-                    return Encoded(data)
-            except InvalidPayload:
+                if self._validator.validate_json(data, by_alias=True, by_name=True) == value:
+                    return tuple.__new__(Encoded, (data, (), None))  # quicker than its constructor
+            except ValidationError:
                 pass  # perhaps only for an infinity, which pydantic writes as null
 
+        self._check_size(data, max_bytes)
         secrets: list[JsonPath] = []
         try:
             data = to_json(restore(from_json(data), value, (), secrets), inf_nan_mode="constants")

@@ -8,11 +8,13 @@ amount of work, is safe to repeat after a lost reply, and takes the time from th
 import threading
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from forj.core.errors import ConfigError
 from forj.core.records import Header, JobRecord, Outcome, State, Status, status_of
 from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
+
+T_co = TypeVar("T_co", covariant=True)
 
 FORMAT_VERSION = 1
 
@@ -278,6 +280,31 @@ class Driver(Protocol):
 
     def close(self) -> None:
         """Let go of idle connections. The driver reconnects if it is used again."""
+
+
+class Reply(Protocol[T_co]):
+    """The answer to a call that has been sent. Nothing here blocks."""
+
+    socket: int  # readable when more of it has come
+    timeout: float  # seconds
+
+    def read(self) -> T_co | None:
+        """None until it is whole. After an `Outage`, repeat the call the blocking way."""
+
+    def close(self) -> None: ...
+
+
+@runtime_checkable
+class Prompt(Protocol):
+    """A driver that can often send its two busiest calls without blocking. None is "not now"."""
+
+    def send_push(
+        self, queue: str, jobs: Sequence[NewJob]
+    ) -> Reply[dict[int, Duplicate]] | None: ...
+
+    def send_exchange(
+        self, queue: str, settlements: Sequence[Settlement], claim: Claim
+    ) -> Reply[Exchange] | None: ...
 
 
 @runtime_checkable

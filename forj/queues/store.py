@@ -15,8 +15,9 @@ from typing import Any, TypeVar
 
 from forj.core.errors import Outage, TwinPending
 from forj.drivers import open_driver
-from forj.drivers.protocol import STEP, Driver, Duplicate, NewJob
+from forj.drivers.protocol import STEP, Driver, Duplicate, NewJob, Prompt
 from forj.drivers.urls import StoreUrl
+from forj.queues.inline import Inline
 
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
@@ -61,6 +62,7 @@ class Store:
     def __init__(self, url: StoreUrl, driver: Driver) -> None:
         self.url = url
         self.driver = driver
+        self.prompt = driver if isinstance(driver, Prompt) else None
         self._by_queue: dict[str, Store] = {}
         self._forget_thread()
         _every_store.add(self)
@@ -74,8 +76,18 @@ class Store:
     def call(self, function: Callable[[], T]) -> "asyncio.Future[T]":
         return self._submit(_Call(asyncio.get_running_loop().create_future(), function))
 
-    def push(self, queue: str, jobs: Sequence[NewJob]) -> "asyncio.Future[dict[int, Duplicate]]":
-        return self.merged(self._push, queue, jobs)
+    async def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
+        """One job, with none beside it, need not go through the thread."""
+        self._pushing += 1
+        try:
+            is_alone = self._pushing == len(jobs) == 1
+            if is_alone and self.prompt and (reply := self.prompt.send_push(queue, jobs)):
+                twins = await Inline(reply, lambda twins: twins).answer()
+                if twins is not None:
+                    return twins
+            return await self.merged(self._push, queue, jobs)
+        finally:
+            self._pushing -= 1
 
     def merged(
         self,
@@ -93,6 +105,7 @@ class Store:
         self._requests: SimpleQueue[_Call | _Push] = SimpleQueue()
         self._lock = threading.Lock()
         self._has_thread = False
+        self._pushing = 0  # only a hint, so threads may race for it
 
     def _submit(self, request: _Call | _Push) -> "asyncio.Future[Any]":
         with self._lock:

@@ -33,8 +33,8 @@ async def until_empty(lanes: list[Lane], allowance: Allowance) -> None:
 
 
 def _is_busy(lane: Lane) -> bool:
-    is_talking = lane.finished or lane.unanswered or lane.chores.is_busy
-    return bool(is_talking) or any(a.has_slot for a in lane.held.copy())
+    is_talking = lane.is_talking or lane.chores.is_busy
+    return is_talking or any(a.has_slot for a in lane.held.copy())
 
 
 async def _is_empty(lane: Lane) -> bool:

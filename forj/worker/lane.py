@@ -13,7 +13,8 @@ from forj.client.tracing import is_tracing
 from forj.core.context import reported_progress
 from forj.core.durations import to_millis
 from forj.core.errors import QueueUnavailable
-from forj.drivers.protocol import STEP, Claim, Exchange, Lease, Retention
+from forj.drivers.protocol import STEP, Claim, Exchange, Lease, Reply, Retention
+from forj.queues.inline import Inline
 from forj.queues.manager import Queue
 from forj.worker.attempt import Attempt, Runner, Stop
 from forj.worker.chores import Chores
@@ -60,10 +61,13 @@ class Lane:
         self.has_suspects = False
         self.suspect: Attempt | None = None  # the one that the process is running, if it is here
         self.retry_at = 0.0  # during an outage: when to try again
-        self.unanswered: Claim | None = None
+        self.unanswered: list[str] = []  # the tokens of claims that must be repeated
+        self.has_backlog = False  # of ready jobs, in a store that answers on the loop
         self.leases_taken_back = 0
         self._driver = queue.store.driver
-        self._lease = lease
+        self._calls = self._settling = 0  # exchanges under way, and the jobs that they settle
+        self._inlines: set[Inline[Exchange, tuple[Exchange, list[Attempt]]]] = set()
+        self._lease, self._lease_millis = lease, to_millis(lease)
         self._runner = runner
         self._outages = outages
         self._tokens = (f"{worker_name}/{number}" for number in itertools.count(1))
@@ -84,27 +88,47 @@ class Lane:
     def is_failing(self) -> bool:
         return self._failing_since is not None
 
-    async def exchange(self, limit: int, takes_suspect: bool) -> list[Attempt]:
+    @property
+    def unsettled(self) -> int:
+        return len(self.finished) + self._settling
+
+    @property
+    def is_talking(self) -> bool:
+        """Whether it has something to tell its store, or to hear from it."""
+        return bool(self.finished or self.unanswered or self._calls)
+
+    async def exchange(self, limit: int, takes_suspect: bool, most: int = STEP) -> list[Attempt]:
         """Settle what has finished, and claim up to `limit` jobs; none if the store is away."""
-        settling = self.finished[:STEP]
-        is_repeat = self.unanswered is not None
-        token = self.unanswered.token if self.unanswered else next(self._tokens)
-        claim = Claim(token, min(limit, STEP), to_millis(self._lease), takes_suspect, is_repeat)
-        self.unanswered = claim
-        self.poll_at = math.inf  # so that a wake-up during the call is not overwritten after it
+        settling, self.finished[:most] = self.finished[:most], []
+        is_repeat = bool(self.unanswered)
+        token = self.unanswered.pop() if is_repeat else next(self._tokens)
+        claim = Claim(token, min(limit, most), self._lease_millis, takes_suspect, is_repeat)
+        if not self.has_backlog:
+            self.poll_at = math.inf  # so that a wake-up during the call is not overwritten after it
+        answer = None
+        self._calls, self._settling = self._calls + 1, self._settling + len(settling)
         try:
-            result, claimed = await self.queue.store.call(partial(self._exchange, settling, claim))
+            if reply := self._send(settling, claim):
+                answer = await self._await(reply, token)
+            if answer is None:
+                is_repeat = is_repeat or reply is not None
+                exchange = partial(self._exchange, settling, claim._replace(is_repeat=is_repeat))
+                answer = await self.queue.store.call(exchange)
         except QueueUnavailable as error:
             self._back_off(error)
             return []
+        finally:
+            self._calls, self._settling = self._calls - 1, self._settling - len(settling)
+            if answer is None:
+                self.finished[:0], self.has_backlog = settling, False
+                self.unanswered.append(token)
 
-        now = time.monotonic()
-        self.unanswered = None
+        result, claimed = answer
         wait = _POLL_INTERVAL if result.next_due_in is None else result.next_due_in / 1_000
-        self.poll_at = min(self.poll_at, now + min(wait, _POLL_INTERVAL))
+        self.poll_at = min(self.poll_at, time.monotonic() + min(wait, _POLL_INTERVAL))
+        self.has_backlog = not wait and (self.has_backlog or reply is not None)
         self.has_suspects = result.has_suspects
         self.chores.expect(result.next_chore_in)
-        del self.finished[: len(settling)]
         for attempt in settling:
             self.held.pop(attempt, None)
         if self._failing_since is not None or result.refused or result.lost:
@@ -116,6 +140,8 @@ class Lane:
         now = time.monotonic()
         if now < self._renewed_at + self._renew_every and not has_news:
             return
+        for inline in self._inlines.copy():
+            inline.rescue()  # or a blocked loop would let what it has just claimed expire
         attempts = {
             Lease(attempt.job.id, attempt.token, reported_progress(attempt.context)): attempt
             for attempt in self.held.copy()
@@ -124,7 +150,7 @@ class Lane:
         leases = list(attempts)
         for start in range(0, len(leases), STEP):
             renewal = self._driver.renew(
-                self.queue.physical_name, leases[start : start + STEP], to_millis(self._lease)
+                self.queue.physical_name, leases[start : start + STEP], self._lease_millis
             )
             for lease in renewal.refused:
                 attempts[lease].stop(Stop.LEASE_LOST)
@@ -134,6 +160,8 @@ class Lane:
 
     def hand_back_all(self) -> None:
         """Blocks. Settles every held job from another thread, when the loop cannot."""
+        for inline in self._inlines.copy():
+            inline.rescue()
         settlements = []
         for attempt in (held := self.held.copy()):
             attempt.stop(Stop.SHUTDOWN)
@@ -154,17 +182,43 @@ class Lane:
         # After an outage or a freeze, the exchange would otherwise take back our own leases.
         # A renewal also carries progress, whose last report must be in before the job ends.
         self.renew_if_due(has_news=any(reported_progress(each.context) for each in settling))
-        self._trim_if_due(has_ended_jobs=bool(settling))
+        self._trim_if_due(time.monotonic(), has_ended_jobs=bool(settling))
         settlements = [attempt.settlement for attempt in settling if attempt.settlement]
-        result = self._driver.exchange(self.queue.physical_name, settlements, claim)
-        # Held from here on, so that their leases are renewed even if the loop is blocked.
-        kind = _attempt_class()
-        claimed = [kind(job, claim.token, self.queue.name, self._runner) for job in result.claimed]
+        return self._hold(
+            claim.token, self._driver.exchange(self.queue.physical_name, settlements, claim)
+        )
+
+    def _send(self, settling: list[Attempt], claim: Claim) -> Reply[Exchange] | None:
+        """The same from the loop, where the driver can, and nothing that blocks must come first."""
+        now, prompt = time.monotonic(), self.queue.store.prompt
+        is_behind = bool(self.held) and now >= self._renewed_at + self._renew_every
+        if prompt is None or claim.is_repeat or is_behind or now >= self._trim_at:
+            return None
+        settlements = []
+        for attempt in settling:
+            if reported_progress(attempt.context) or attempt.settlement is None:
+                return None
+            settlements.append(attempt.settlement)
+        self._trim_if_due(now, has_ended_jobs=bool(settling))
+        return prompt.send_exchange(self.queue.physical_name, settlements, claim)
+
+    async def _await(
+        self, reply: Reply[Exchange], token: str
+    ) -> tuple[Exchange, list[Attempt]] | None:
+        self._inlines.add(inline := Inline(reply, partial(self._hold, token)))
+        try:
+            return await inline.answer()
+        finally:
+            self._inlines.remove(inline)
+
+    def _hold(self, token: str, result: Exchange) -> tuple[Exchange, list[Attempt]]:
+        """From here on their leases are renewed, even if the loop is blocked."""
+        kind, queue, runner = _attempt_class(), self.queue.name, self._runner
+        claimed = [kind(job, token, queue, runner) for job in result.claimed]
         self.held.update(dict.fromkeys(claimed))
         return result, claimed
 
-    def _trim_if_due(self, *, has_ended_jobs: bool) -> None:
-        now = time.monotonic()
+    def _trim_if_due(self, now: float, *, has_ended_jobs: bool) -> None:
         if now >= self._trim_at:
             self._trimmed_at = now
             is_behind = self._driver.trim(self.queue.physical_name, self._retention) == STEP

@@ -6,8 +6,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from forj.drivers.protocol import STEP
 from forj.worker.attempt import Attempt, Stop
 from forj.worker.lane import Lane
+
+_FEWEST_TO_HALVE = 16  # below this, the second round trip costs what overlapping it saves
 
 
 @dataclass
@@ -36,6 +39,12 @@ class Slots:
         self.lanes = lanes
         self.is_pumping = False
         self.size = self._free = size
+        self.can_overlap = (
+            len(lanes) == 1 and size >= _FEWEST_TO_HALVE and lanes[0].queue.store.prompt is not None
+        )
+        self._reserved = 0  # free, but spoken for by a claim that is under way
+        self._is_serving = False
+        self._help_wanted = asyncio.Event()
         self._is_strict = is_strict
         self._on_outcome = on_outcome
         self._allowance = allowance
@@ -63,11 +72,24 @@ class Slots:
         try:
             while True:
                 self._woken.clear()
+                self._is_serving = True
                 await self._round()
+                self._is_serving = False
                 if not self._woken.is_set():
                     await self._rest()
         finally:
             self.is_pumping = False
+
+    async def assist(self) -> None:
+        """A second pump. In a backlog, half of the slots run while the store serves the others."""
+        (lane,) = self.lanes
+        while True:
+            await self._help_wanted.wait()
+            self._help_wanted.clear()
+            if self._overlaps(lane) and not self._allowance.is_stopping:
+                await self._serve(lane, self._room())
+                if lane.finished or lane.unanswered or self._room():
+                    self._wake()
 
     def set_aside(self, attempt: Attempt) -> None:
         """Take the slot of a handler that will not stop. It keeps its lease."""
@@ -87,13 +109,22 @@ class Slots:
             await self._woken.wait()
             timer.cancel()
 
+    def _overlaps(self, lane: Lane) -> bool:
+        return self.can_overlap and lane.has_backlog and not lane.has_suspects
+
+    def _wake(self) -> None:
+        self._woken.set()
+        if self._is_serving:
+            self._help_wanted.set()
+
     def _acquit(self, lane: Lane) -> None:
         lane.suspect = None
         self._allowance.suspects += 1
         self._on_change()
 
     def _room(self) -> int:
-        return 0 if self._allowance.is_stopping else int(min(self._free, self._allowance.jobs))
+        free = self._free - self._reserved
+        return 0 if self._allowance.is_stopping else int(min(free, self._allowance.jobs))
 
     def _next_turn(self, lane: Lane) -> float:
         """When the lane next needs its store."""
@@ -130,14 +161,21 @@ class Slots:
         """One exchange. Returns whether it claimed anything."""
         if not limit and not lane.finished and not lane.unanswered:
             return False
-        allowance = self._allowance
+        allowance, most = self._allowance, STEP
+        if self._overlaps(lane):
+            most = min((self.size + 1) // 2, STEP)
+            if limit > most:
+                limit = most
+                self._help_wanted.set()
         # Reserved for the length of the call, since other queues' slots draw on them too.
         suspects = allowance.suspects if lane.has_suspects and limit else 0
         allowance.jobs -= limit
         allowance.suspects -= suspects
+        self._reserved += limit
         try:
-            claimed = await lane.exchange(limit, bool(suspects))
+            claimed = await lane.exchange(limit, bool(suspects), most)
         finally:
+            self._reserved -= limit
             allowance.jobs += limit
             allowance.suspects += suspects
         # Only once it is settled, or the next suspect could still take it down.
@@ -174,7 +212,7 @@ class Slots:
         lane.finished.append(attempt)
         self._free += attempt.has_slot
         attempt.has_slot = False
-        self._woken.set()
+        self._wake()
         if self._allowance.is_stopping:
             self._on_change()
         self._on_outcome(attempt)

@@ -152,6 +152,8 @@ class Worker:
             self._parts.start_thread("listener", partial(listen, lanes, self._loop, self._wake))
         for slots in self._groups:
             self._parts.start_task("slots", slots.pump())
+            if slots.can_overlap:
+                self._parts.start_task("slots", slots.assist())
         self._chore_tasks = [self._parts.start_task("chores", x.chores.run()) for x in self._lanes]
         scheduled = [
             job.name for job in self._settings.app.jobs if job.schedule and job.queue in queues
@@ -190,19 +192,19 @@ class Worker:
         """A finished job is worth the whole drain budget, if its store is away."""
 
         def deadline() -> float:
-            has_outcomes = any(lane.finished for lane in self._lanes)
+            has_outcomes = any(lane.unsettled for lane in self._lanes)
             return max(soonest, self._watchdog.drain_deadline) if has_outcomes else soonest
 
         def unflushed() -> list[Lane]:
             pumped = (lane for slots in self._groups if slots.is_pumping for lane in slots.lanes)
-            return [lane for lane in pumped if lane.finished or lane.unanswered]
+            return [lane for lane in pumped if lane.is_talking]
 
         soonest = time.monotonic() + _HAND_BACK_TIMEOUT
         await self._until(lambda: not unflushed(), deadline)
         # What is left unrelayed is not lost, but would wait for the queue's next worker.
         await self._until(lambda: not any(x.chores.is_busy for x in self._lanes), lambda: soonest)
         self._unreachable = unflushed()
-        if unsettled := sum(len(lane.finished) for lane in self._unreachable):
+        if unsettled := sum(lane.unsettled for lane in self._unreachable):
             log.warning(
                 "%d job(s) could not be settled, and will run again after their lease", unsettled
             )

@@ -1,9 +1,9 @@
 """The storage protocol on Redis: each method is one Lua script."""
 
 import threading
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
-from itertools import chain, zip_longest
+from itertools import chain
 from typing import Any, cast
 from urllib.parse import unquote
 
@@ -16,12 +16,10 @@ from forj.core.records import (
     status_of,
 )
 from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
-from forj.drivers.labels import labels_of
 from forj.drivers.protocol import (
     ChoreDone,
     Chores,
     Claim,
-    ClaimedJob,
     Duplicate,
     Exchange,
     Lease,
@@ -30,6 +28,7 @@ from forj.drivers.protocol import (
     Refresh,
     Relay,
     Renewal,
+    Reply,
     Retention,
     Settlement,
     Spread,
@@ -39,8 +38,16 @@ from forj.drivers.protocol import (
     count_by_status,
     home_of,
 )
-from forj.drivers.redis.browser import STATES, Browser, tenant_word
+from forj.drivers.redis.browser import STATES, Browser
 from forj.drivers.redis.server import Server
+from forj.drivers.redis.wire import (
+    exchange_arguments,
+    job_arguments,
+    optional,
+    read_exchange,
+    read_twins,
+    texts,
+)
 from forj.drivers.urls import StoreUrl
 
 _ESCAPES = str.maketrans({"%": "%25", "{": "%7B", "}": "%7D"})
@@ -62,39 +69,19 @@ class RedisDriver:
         return self._server.warnings()
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
-        return {
-            index: Duplicate(twin.decode(), decode_header(header) if header else None)
-            for index, twin, header in self._run("push", queue, _job_arguments(jobs))
-        }
+        return read_twins(self._run("push", queue, job_arguments(jobs)))
+
+    def send_push(self, queue: str, jobs: Sequence[NewJob]) -> Reply[dict[int, Duplicate]] | None:
+        return self._server.send("push", _key(queue, "meta"), job_arguments(jobs), read_twins)
 
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
-        token, limit, lease, takes_suspect, is_repeat, max_attempts, only = claim
-        flags = f"{takes_suspect:d}{is_repeat:d}{max_attempts}"
-        arguments = [
-            token,
-            limit,
-            lease,
-            flags,
-            "\0".join(only),
-            *_settlement_arguments(settlements),
-        ]
-        ids, bodies, waited, unusual, refused, lost, has_suspects, *waits = self._run(
-            "exchange", queue, arguments
-        )
-        claimed = []
-        for job_id, body, wait in zip_longest(_joined_texts(ids), bodies, waited):
-            header, _, payload = body.partition(b"\n")
-            fields = (job_id, decode_header(header), payload, 1, wait, False, 0)
-            claimed.append(
-                tuple.__new__(ClaimedJob, fields)
-            )  # in a third of its constructor's time
-        for index, attempt, is_suspect, unknown_for in unusual:
-            claimed[index] = claimed[index]._replace(
-                attempt=attempt, is_suspect=bool(is_suspect), unknown_for=unknown_for
-            )
-        return Exchange(
-            claimed, _texts(refused), _texts(lost), bool(has_suspects), *map(_optional, waits)
-        )
+        return read_exchange(self._run("exchange", queue, exchange_arguments(settlements, claim)))
+
+    def send_exchange(
+        self, queue: str, settlements: Sequence[Settlement], claim: Claim
+    ) -> Reply[Exchange] | None:
+        arguments = exchange_arguments(settlements, claim)
+        return self._server.send("exchange", _key(queue, "meta"), arguments, read_exchange)
 
     def renew(self, queue: str, leases: Sequence[Lease], lease: int) -> Renewal:
         refused, cancelled = self._run("renew", queue, [lease, *chain.from_iterable(leases)])
@@ -124,7 +111,7 @@ class RedisDriver:
         return self._browser(queue).refreshes(cursor)
 
     def latest(self, queue: str, state: State, offset: int, limit: int) -> list[str]:
-        return _texts(self._run("latest", queue, [state, offset, limit])) if limit else []
+        return texts(self._run("latest", queue, [state, offset, limit])) if limit else []
 
     def queues(self) -> list[str]:
         head, tail = _key("*", "meta").split("*")
@@ -132,13 +119,13 @@ class RedisDriver:
         return sorted({unquote(key.removeprefix(head).removesuffix(tail)) for key in keys})
 
     def cancel(self, queue: str, ids: Sequence[str]) -> list[str]:
-        return _texts(self._run("apply", queue, ["cancel", *dict.fromkeys(ids)]))
+        return texts(self._run("apply", queue, ["cancel", *dict.fromkeys(ids)]))
 
     def replay(self, queue: str, ids: Sequence[str]) -> list[str]:
-        return _texts(self._run("apply", queue, ["replay", *dict.fromkeys(ids)]))
+        return texts(self._run("apply", queue, ["replay", *dict.fromkeys(ids)]))
 
     def delete(self, queue: str, ids: Sequence[str], states: Collection[State]) -> list[str]:
-        return _texts(self._run("delete", queue, [f" {' '.join(states)} ", *dict.fromkeys(ids)]))
+        return texts(self._run("delete", queue, [f" {' '.join(states)} ", *dict.fromkeys(ids)]))
 
     def note(self, queue: str, name: str) -> Note:
         text, now = self._run("note", queue, [name])
@@ -150,14 +137,14 @@ class RedisDriver:
             swap.old or "",
             swap.new or "",
             swap.lifetime,
-            *_job_arguments(jobs),
+            *job_arguments(jobs),
         ]
         return bool(self._run("swap", queue, arguments))
 
     def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
         note, text, queues, capacity = spread
         keys = "\0".join(_key(queue, "meta") for queue in queues)
-        answer = self._run("spread", home, [note, text, keys, capacity, *_job_arguments(jobs)])
+        answer = self._run("spread", home, [note, text, keys, capacity, *job_arguments(jobs)])
         return cast(SpreadOutcome, answer.decode())
 
     def chores(self, queue: str, done: Sequence[ChoreDone], limit: int, lease: int) -> Chores:
@@ -167,17 +154,17 @@ class RedisDriver:
             *(-1 if value is None else value for pair in done for value in pair),
         ]
         taken, next_due_in = self._run("chores", queue, arguments)
-        return Chores([_chore(name.decode(), data) for name, data in taken], _optional(next_due_in))
+        return Chores([_chore(name.decode(), data) for name, data in taken], optional(next_due_in))
 
     def stats(self, queue: str) -> Stats:
         counts, due, next_retry_in, is_paused, relays, wait = self._run("stats", queue, STATES)
         by_state = zip(STATES, counts, strict=True)
         return Stats(
             count_by_status(by_state, due),
-            _optional(next_retry_in),
+            optional(next_retry_in),
             bool(is_paused),
             relays,
-            _optional(wait),
+            optional(wait),
         )
 
     def trim(self, queue: str, retention: Retention) -> int:
@@ -197,32 +184,6 @@ class RedisDriver:
 
     def _run(self, script: str, queue: str, arguments: Sequence[object]) -> Any:
         return self._server.run(script, _key(queue, "meta"), arguments)
-
-
-def _job_arguments(jobs: Sequence[NewJob]) -> list[object]:
-    ids, bodies, terms = [], [], []
-    for job_id, header, payload, priority, delay, at, controls in jobs:
-        filing = b"%02d" % priority
-        if header.tenant or header.metadata:
-            filing += b"\xff".join([tenant_word(header.tenant or ""), *labels_of(header), b""])
-        ids.append(job_id)
-        bodies.append(header.encoded + b"\n" + payload)
-        terms.append((filing, delay, at, controls))
-    return [len(ids), *ids, *bodies, *_once_or_each(terms)]
-
-
-def _settlement_arguments(settlements: Sequence[Settlement]) -> list[object]:
-    ids = [settlement[0] for settlement in settlements]
-    return [len(ids), *ids, *_once_or_each([settlement[1:] for settlement in settlements])]
-
-
-def _once_or_each(rows: Sequence[tuple[object, ...]]) -> Iterable[object]:
-    """Each argument costs Redis as much as a small command, so what all share is sent once."""
-    return rows[0] if rows and rows.count(rows[0]) == len(rows) else chain.from_iterable(rows)
-
-
-def _joined_texts(joined: bytes) -> list[str]:
-    return joined.decode().split("\0") if joined else []
 
 
 def _chore(name: str, data: bytes | int) -> Relay | Refresh:
@@ -250,11 +211,3 @@ def _record(job_id: str, fields: list[Any], now: int) -> JobRecord:
         result=result,
         progress=decode_progress(progress.decode()),
     )
-
-
-def _texts(values: list[bytes]) -> list[str]:
-    return [value.decode() for value in values]
-
-
-def _optional(number: int) -> int | None:
-    return None if number < 0 else number

@@ -3,8 +3,9 @@
 import os
 import time
 import weakref
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import hiredis
 import redis
@@ -12,9 +13,11 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
+from forj.drivers.redis.replies import LARGEST_COMMAND, RedisReply
 from forj.drivers.turns import Turns
 from forj.drivers.urls import Address, RedisUrl
 
+T = TypeVar("T")
 Options = dict[str, Any]
 
 _TIMEOUT = 2.0
@@ -65,9 +68,23 @@ class Node:
                 connection.send_packed_command([packed], check_health=False)
                 return connection.read_response()  # which disconnects if it is interrupted
             finally:
-                self._idle.append((connection, time.monotonic()))
+                self._give_back(connection)
         finally:
             turns.release()
+
+    def send(self, decode: Callable[[Any], T], *command: Any) -> RedisReply[T] | None:
+        """Only a small command, and only on a plain connection that is open and idle."""
+        if self._connection_class is not redis.Connection or not self._options["socket_timeout"]:
+            return None
+        packed = hiredis.pack_command(cast(Any, command))
+        if len(packed) > LARGEST_COMMAND or not self._idle:
+            return None
+        if (connection := self._take())._sock is None:
+            return None
+        reply = RedisReply(connection, packed, decode, self._give_back)
+        if not reply.is_sent:  # or only in part, which Redis will discard
+            reply.close()
+        return reply if reply.is_sent else None
 
     def new_connection(self) -> Any:
         """One outside the pool, for a caller that will hold it for long."""
@@ -81,6 +98,9 @@ class Node:
     def forget_connections(self) -> None:
         self._idle: list[tuple[Any, float]] = []
         self._turns = Turns(self._size)
+
+    def _give_back(self, connection: Any) -> None:
+        self._idle.append((connection, time.monotonic()))
 
     def _take(self) -> Any:
         try:

@@ -4,17 +4,20 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import redis
 from redis.exceptions import MovedError, NoScriptError
 
 from forj.core.errors import ConfigError, ForjError, Outage
+from forj.drivers.protocol import Reply
 from forj.drivers.redis.errors import explain
 from forj.drivers.redis.risks import risks
 from forj.drivers.redis.scripts import script
 from forj.drivers.redis.topologies import open_topology
 from forj.drivers.urls import StoreUrl, parse_redis_url
+
+T = TypeVar("T")
 
 _HEARTBEAT_INTERVAL = 3.0
 
@@ -30,10 +33,7 @@ class Server:
 
     def run(self, name: str, key: str, arguments: Sequence[object]) -> Any:
         """Run a script at most once. It may use any key that has the hash tag of `key`."""
-        # While a slot moves, a script that met a key which has already left would fail halfway.
-        # But a cluster then refuses to start one that declares several keys, of which one is
-        # missing; so the second is a key that never exists.
-        keys = (2, key, f"{key}:absent") if self._is_cluster else (1, key)
+        keys = self._declared(key)
         try:
             try:
                 return self._evaluate(name, key, (*keys, *arguments))
@@ -42,6 +42,13 @@ class Server:
                 return self._evaluate(name, key, (*keys, *arguments))
         except (redis.RedisError, OSError) as error:
             raise self._failure(error) from error
+
+    def send(
+        self, name: str, key: str, arguments: Sequence[object], decode: Callable[[Any], T]
+    ) -> Reply[T] | None:
+        if (node := self._topology.known_node(key)) is None:
+            return None
+        return node.send(decode, "EVALSHA", script(name).sha, *self._declared(key), *arguments)
 
     def keys(self, pattern: str) -> list[str]:
         found: list[str] = []
@@ -90,6 +97,12 @@ class Server:
 
     def close(self) -> None:
         self._topology.close_idle()
+
+    def _declared(self, key: str) -> tuple[object, ...]:
+        # While a slot moves, a script that met a key which has already left would fail halfway.
+        # But a cluster then refuses to start one that declares several keys, of which one is
+        # missing; so the second is a key that never exists.
+        return (2, key, f"{key}:absent") if self._is_cluster else (1, key)
 
     def _evaluate(self, name: str, key: str, arguments: Sequence[object]) -> Any:
         source, sha = script(name)

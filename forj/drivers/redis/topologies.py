@@ -27,6 +27,9 @@ _GUIDES_PER_TIMEOUT = 4
 class Topology(Protocol):
     def node(self, key: str) -> Node: ...
 
+    def known_node(self, key: str) -> Node | None:
+        """`node`, if that needs no asking."""
+
     def primaries(self) -> list[Node]: ...
 
     def forget(self) -> None:
@@ -47,6 +50,9 @@ class Single:
         self._node = Nodes(options)[url.addresses[0]]
 
     def node(self, key: str) -> Node:
+        return self._node
+
+    def known_node(self, key: str) -> Node | None:
         return self._node
 
     def primaries(self) -> list[Node]:
@@ -80,6 +86,9 @@ class Sentinel:
             return self._find_primary()
         except redis.RedisError:
             return primary
+
+    def known_node(self, key: str) -> Node | None:
+        return self._primary if time.monotonic() < self._recheck_at else None
 
     def primaries(self) -> list[Node]:
         return [self.node("")]
@@ -120,6 +129,10 @@ class Cluster:
             if slot in slots:
                 return node
         raise ClusterDownError(f"no primary serves the hash slot {slot}")
+
+    def known_node(self, key: str) -> Node | None:
+        slot = key_slot(key.encode())
+        return next((node for slots, node in self._owners.items() if slot in slots), None)
 
     def primaries(self) -> list[Node]:
         self._owners = {}  # nothing would redirect us to a primary that has joined since

@@ -1,0 +1,66 @@
+"""The arguments and replies of the two scripts that every job passes through."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain, zip_longest
+from typing import Any
+
+from forj.core.records import decode_header
+from forj.drivers.labels import labels_of
+from forj.drivers.protocol import Claim, ClaimedJob, Duplicate, Exchange, NewJob, Settlement
+from forj.drivers.redis.browser import tenant_word
+
+_PRIORITIES = [b"%02d" % priority for priority in range(100)]
+
+
+def job_arguments(jobs: Sequence[NewJob]) -> list[object]:
+    ids, bodies, terms = [], [], []
+    for job_id, header, payload, priority, delay, at, controls in jobs:
+        filing = _PRIORITIES[priority]
+        if header.tenant or header.metadata:
+            filing += b"\xff".join([tenant_word(header.tenant or ""), *labels_of(header), b""])
+        ids.append(job_id)
+        bodies.append(header.encoded + b"\n" + payload)
+        terms.append((filing, delay, at, controls))
+    return [len(ids), *ids, *bodies, *_once_or_each(terms)]
+
+
+def read_twins(reply: list[Any]) -> dict[int, Duplicate]:
+    return {
+        index: Duplicate(twin.decode(), decode_header(header) if header else None)
+        for index, twin, header in reply
+    }
+
+
+def exchange_arguments(settlements: Sequence[Settlement], claim: Claim) -> list[object]:
+    token, limit, lease, takes_suspect, is_repeat, max_attempts, only = claim
+    flags = f"{takes_suspect:d}{is_repeat:d}{max_attempts}"
+    ids = [settlement[0] for settlement in settlements]
+    rest = _once_or_each([settlement[1:] for settlement in settlements])
+    return [token, limit, lease, flags, "\0".join(only), len(ids), *ids, *rest]
+
+
+def read_exchange(reply: list[Any]) -> Exchange:
+    ids, bodies, waited, unusual, refused, lost, has_suspects, *waits = reply
+    claimed = []
+    for job_id, body, wait in zip_longest(ids.decode().split("\0") if ids else (), bodies, waited):
+        header, _, payload = body.partition(b"\n")
+        fields = (job_id, decode_header(header), payload, 1, wait, False, 0)
+        claimed.append(tuple.__new__(ClaimedJob, fields))  # quicker than its constructor
+    for index, attempt, is_suspect, unknown_for in unusual:
+        claimed[index] = claimed[index]._replace(
+            attempt=attempt, is_suspect=bool(is_suspect), unknown_for=unknown_for
+        )
+    return Exchange(claimed, texts(refused), texts(lost), bool(has_suspects), *map(optional, waits))
+
+
+def texts(values: list[bytes]) -> list[str]:
+    return [value.decode() for value in values]
+
+
+def optional(number: int) -> int | None:
+    return None if number < 0 else number
+
+
+def _once_or_each(rows: Sequence[tuple[object, ...]]) -> Iterable[object]:
+    """Each argument costs Redis as much as a small command, so what all share is sent once."""
+    return rows[0] if rows and rows.count(rows[0]) == len(rows) else chain.from_iterable(rows)
