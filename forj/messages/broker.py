@@ -14,7 +14,7 @@ from forj.core.records import Outcome, State, decode_header, decode_history
 from forj.drivers.browsing import InState, Row
 from forj.drivers.protocol import STEP, NewJob, Spread
 from forj.messages.catalog import DEFAULT_GROUP, SETTINGS, Catalog, Definition, check_name
-from forj.messages.envelopes import read_tickets
+from forj.messages.envelopes import read_ack_ids
 from forj.messages.groups import Group, Verdict
 from forj.messages.values import GroupStats, QueueMessage, QueueStats
 from forj.queues.store import STEP_BYTES, Store, patiently
@@ -108,9 +108,9 @@ class Broker:
         self, queue: str, ack_ids: Iterable[str | None] | str, outcome: Outcome, error: str | None
     ) -> int:
         self.catalog.home(queue)
-        by_tag: dict[str, list[Verdict]] = {}
-        for ticket in dict.fromkeys(read_tickets(ack_ids)):
-            by_tag.setdefault(ticket.group, []).append(Verdict(ticket, outcome, error))
+        by_tag: dict[str, dict[Verdict, list[str]]] = {}
+        for ticket, ids in read_ack_ids(ack_ids).items():
+            by_tag.setdefault(ticket.group, {})[Verdict(ticket, outcome, error)] = ids
         definition = self.catalog.known.get(queue)
         if not definition or outcome != "succeeded" or by_tag.keys() - definition.names_by_tag:
             definition = self.catalog.read(queue)

@@ -5,9 +5,12 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import is_dataclass
 from functools import lru_cache
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pydantic_core import from_json, to_json
 
 from forj.core.bounds import MAX_NESTING, check_count, check_metadata
 from forj.core.durations import Duration, to_millis, to_seconds
@@ -21,32 +24,41 @@ if TYPE_CHECKING:
 _NAME = "message"
 _PLAIN = Header(_NAME)
 _TO_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
-_ACK_ID = re.compile(r"([\w.-]+)~([0-9a-f-]{36})~([0-9a-f]{12})~([0-9]{1,9})~([0-9]{1,15})")
+_TICKET = re.compile(r"([\w.-]+)~([0-9a-f]{12})~([0-9]{1,9})~([0-9]{1,15})")
+_VERSION_4 = bytes(byte & 0x0F | 0x40 for byte in range(256))
+_VARIANT = bytes(byte & 0x3F | 0x80 for byte in range(256))
 
 
 class Ticket(NamedTuple):
-    """What an `ack_id` says."""
+    """What the messages of one claim and attempt share. An `ack_id` is this and a message's id."""
 
     group: str  # its tag
-    id: str
     token: str
     attempt: int
     expires_at: int  # by the receiver's clock
 
     def __str__(self) -> str:
-        return f"{self.group}~{self.id}~{self.token}~{self.attempt}~{self.expires_at}"
+        return "~".join(map(str, self))
 
 
-def read_tickets(ack_ids: Iterable[str | None] | str) -> list[Ticket]:
-    tickets = []
-    for ack_id in [ack_ids] if isinstance(ack_ids, str | None) else ack_ids:
-        if not (found := isinstance(ack_id, str) and _ACK_ID.fullmatch(ack_id)):
+def read_ack_ids(ack_ids: Iterable[Any] | str) -> dict[Ticket, list[str]]:
+    """The messages' ids, each once."""
+    ids: dict[str, list[str]] = {}
+    given = [ack_ids] if isinstance(ack_ids, str | None) else ack_ids
+    for ack_id in dict.fromkeys(map(str, given)):
+        ticket, _, message_id = ack_id.rpartition("~")
+        is_id = len(message_id) == 36 and message_id.isprintable()
+        if not is_id or (ticket not in ids and not _TICKET.fullmatch(ticket)):
             raise InvalidOption(
                 f"{ack_id!r:.100} is no ack_id; pass those of messages that were received with "
                 'ack_mode="manual", not their ids'
             )
-        tickets.append(Ticket(found[1], found[2], found[3], int(found[4]), int(found[5])))
-    return tickets
+        ids.setdefault(ticket, []).append(message_id)
+    return {_read_ticket(*ticket.split("~")): each for ticket, each in ids.items()}
+
+
+def _read_ticket(group: str, token: str, attempt: str, expires_at: str) -> Ticket:
+    return Ticket(group, token, int(attempt), int(expires_at))
 
 
 def seal(
@@ -64,24 +76,20 @@ def seal(
     checked = None if headers is None else check_metadata(headers, "headers") or None
     header = Header(_NAME, headers=checked) if checked else _PLAIN
     line, jobs = b"%d %d %d\n" % (priority, time.time_ns() // 1_000, wait), []
-    for body in islice(bodies, STEP + 1):  # one too many is enough to be refused
-        if hasattr(body, "__pydantic_fields__") or hasattr(body, "__dataclass_fields__"):
+    given = list(islice(bodies, STEP + 1))  # one too many is enough to be refused
+    for body, message_id in zip(given, _uuids(len(given)), strict=True):
+        if type(body) is not dict and (is_dataclass(body) or hasattr(body, "__pydantic_fields__")):
             data, secrets, _ = codec_of(type(body)).encode(body, max_bytes)  # type: ignore[arg-type]
             own = Header(_NAME, secrets=secrets, headers=checked) if secrets else header
         else:
             data, own = _encode(body, max_bytes), header
-        jobs.append(NewJob(_uuid4(), own, line + data, priority, wait))
+        jobs.append(tuple.__new__(NewJob, (message_id, own, line + data, priority, wait, 0, "")))
     return jobs
 
 
-def unseal(payload: bytes) -> tuple[int, float, float | None, bytes]:
-    """The priority, the time of publication, the end of the delay, and the body."""
-    line, _, body = payload.partition(b"\n")
-    return (*_read_line(line), body)
-
-
 @lru_cache(maxsize=16)  # the messages of a batch share one
-def _read_line(line: bytes) -> tuple[int, float, float | None]:
+def read_line(line: bytes) -> tuple[int, float, float | None]:
+    """The priority, the time of publication, and the end of the delay."""
     priority, micros, wait = map(int, line.split())
     return priority, micros / 1e6, micros / 1e6 + wait / 1e3 if wait else None
 
@@ -94,10 +102,17 @@ def codec_of(model: Any) -> "Codec":
 
 
 def _encode(body: object, max_bytes: int) -> bytes:
+    try:  # pydantic is quick, and what comes back equal is plain JSON
+        data = to_json(body)
+        if len(data) <= max_bytes and from_json(data, allow_inf_nan=False) == body:
+            return data
+    except ValueError:
+        pass
     try:
         data = _TO_JSON(body).encode()
         if len(data) <= max_bytes:
             _check_shape(body, MAX_NESTING)
+            from_json(data)  # as its receiver will
     except (TypeError, ValueError, RecursionError) as error:
         raise InvalidPayload(
             f"the message's body is not JSON: {error}; pass dicts, lists, text, numbers, booleans "
@@ -126,7 +141,15 @@ def _check_shape(value: object, levels_left: int) -> None:
             _check_shape(item, levels_left - 1)
 
 
-def _uuid4() -> str:
-    """A fifth of the time that the uuid module takes."""
-    x = os.urandom(16).hex()
-    return f"{x[:8]}-{x[8:12]}-4{x[13:16]}-{'89ab'[int(x[16], 16) & 3]}{x[17:20]}-{x[20:]}"
+def _uuids(count: int) -> list[str]:
+    """Version 4, in a tenth of the time that the uuid module takes."""
+    noise = bytearray(os.urandom(16 * count))
+    noise[6::16], noise[8::16] = (
+        noise[6::16].translate(_VERSION_4),
+        noise[8::16].translate(_VARIANT),
+    )
+    x = noise.hex("-", 2) + "-"  # eight groups of four digits each
+    return [
+        f"{x[at : at + 4]}{x[at + 5 : at + 29]}{x[at + 30 : at + 34]}{x[at + 35 : at + 39]}"
+        for at in range(0, 40 * count, 40)
+    ]

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from forj.core.errors import Outage
 from forj.core.manifest import QueueSpec
 from forj.core.records import Header, Outcome, State, Status, compact_json, decode_header
@@ -14,7 +16,6 @@ from forj.drivers.browsing import ById, Everything, InState, Page, Part, Path, R
 from forj.drivers.protocol import (
     STEP,
     Claim,
-    ClaimedJob,
     Exchange,
     Lease,
     NewJob,
@@ -23,7 +24,7 @@ from forj.drivers.protocol import (
     Swap,
 )
 from forj.messages.catalog import DEFAULT_GROUP, Definition
-from forj.messages.envelopes import Ticket, unseal
+from forj.messages.envelopes import Ticket, codec_of, read_line
 from forj.messages.values import GroupStats, QueueMessage
 from forj.queues.manager import Queue
 from forj.queues.roster import ROSTER, read_roster
@@ -43,6 +44,22 @@ class Verdict(NamedTuple):
     error: str | None = None
 
 
+class Delivery(NamedTuple):
+    group: "Group"
+    ticket: Ticket
+    id: str
+    message: QueueMessage[Any]  # its body is JSON until `decode`
+
+    @property
+    def lease(self) -> Lease:
+        return Lease(self.id, self.ticket.token)
+
+    def decode(self, into: Any) -> QueueMessage[Any]:
+        message = self.message
+        message.body = codec_of(into).decode(message.body) if into else from_json(message.body)
+        return message
+
+
 class Group:
     def __init__(self, store: Store, home: str, tag: str, definition: Definition) -> None:
         self.tag = tag
@@ -55,18 +72,20 @@ class Group:
         self.queue = Queue(settings, store, self.name, physical)
 
     def claim(
-        self, count: int, lease: int, only: Sequence[str] = ()
-    ) -> tuple[list[tuple[Ticket, ClaimedJob]], int | None]:
+        self, queue: str, count: int, lease: int, only: Sequence[str] = ()
+    ) -> tuple[list[Delivery], int | None]:
         """Also returns the wait until time will bring more, or 0 if more are ready."""
         claim = self._claim(count, lease)._replace(only=only)
         expires_at = time.time_ns() // 1_000_000 + lease
         found = self._exchange([], claim)
         if found.lost:
             self.trim_if_due()
-        taken = [
-            (Ticket(self.tag, job.id, claim.token, job.attempt, expires_at), job)
-            for job in found.claimed
-        ]
+        attempts = {job.attempt for job in found.claimed}
+        tickets = {n: Ticket(self.tag, claim.token, n, expires_at) for n in attempts}
+        taken, texts = [], {n: f"{ticket}~" for n, ticket in tickets.items()}
+        for job_id, header, payload, n, _, _, _ in found.claimed:
+            message = self.message(queue, job_id, header, payload, n, texts[n] + job_id)
+            taken.append(tuple.__new__(Delivery, (self, tickets[n], job_id, message)))
         return taken, found.next_due_in
 
     def message(
@@ -79,12 +98,13 @@ class Group:
         ack_id: str | None,
     ) -> QueueMessage[Any]:
         """Its body is still JSON."""
-        priority, timestamp, delay_until, body = unseal(payload)
+        line, _, body = payload.partition(b"\n")
+        priority, timestamp, delay_until = read_line(line)
         return QueueMessage(
             message_id,
             queue,
             body,
-            dict(header.headers or ()),
+            dict(header.headers) if header.headers else {},
             priority,
             timestamp,
             attempts,
@@ -108,16 +128,18 @@ class Group:
         ]
         return ids[:count], cursor if len(ids) > count else following
 
-    def settle(self, verdicts: Sequence[Verdict]) -> int:
-        """Returns how many counted."""
+    def settle(self, verdicts: Mapping[Verdict, Sequence[str]]) -> int:
+        """Takes the messages' ids by verdict, and returns how many counted."""
         if min(each.ticket.expires_at for each in verdicts) < time.time() * 1_000 + _CLOCK_MARGIN:
             self.advance()  # or an acknowledgement that is too late would count until someone looks
-        refused = 0
-        for start in range(0, len(verdicts), STEP):
-            settlements = list(map(self._settlement, verdicts[start : start + STEP]))
-            refused += len(self._exchange(settlements, self._claim()).refused)
+        settlements, refused = [], 0
+        for verdict, ids in verdicts.items():
+            rest = self._settlement(verdict)[1:]
+            settlements += [tuple.__new__(Settlement, (each, *rest)) for each in ids]
+        for start in range(0, len(settlements), STEP):
+            refused += len(self._exchange(settlements[start : start + STEP], self._claim()).refused)
         self.trim_if_due()
-        return len(verdicts) - refused
+        return len(settlements) - refused
 
     def restore(self, ids: Sequence[str]) -> None:
         """Make messages that have just been acknowledged wait again, as if they were new."""
@@ -131,8 +153,7 @@ class Group:
             )
             patiently(partial(self._driver.push, self._physical, jobs))
 
-    def renew(self, tickets: Sequence[Ticket], lease: int) -> None:
-        leases = [Lease(ticket.id, ticket.token) for ticket in tickets]
+    def renew(self, leases: Sequence[Lease], lease: int) -> None:
         self._driver.renew(self._physical, leases, lease)
 
     def advance(self) -> None:
@@ -206,11 +227,11 @@ class Group:
         patiently(partial(self._driver.trim, self._physical, Retention(0, 0, 0)))
 
     def _settlement(self, verdict: Verdict) -> Settlement:
-        (_, message_id, token, attempt, _), outcome, error = verdict
+        (_, token, attempt, _), outcome, error = verdict
         if outcome == "retried" and attempt > self.definition.max_retries:
             outcome = "failed"
         detail = compact_json({"error": shorten(error, _LONGEST_ERROR)}) if error else "{}"
-        return Settlement(message_id, token, outcome, detail=detail)
+        return Settlement("", token, outcome, detail=detail)
 
     def _claim(self, count: int = 0, lease: int = 0) -> Claim:
         return Claim(

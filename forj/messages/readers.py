@@ -1,19 +1,17 @@
 """One consumer's reading of one group: what it takes, and how long it may then sleep."""
 
-import json
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from forj.core.errors import ForjError, InvalidPayload
 from forj.core.outcomes import describe
 from forj.core.records import Outcome
 from forj.messages.bells import ringing
 from forj.messages.broker import Address, Broker
-from forj.messages.envelopes import Ticket, codec_of
-from forj.messages.groups import Group, Verdict
+from forj.messages.groups import Delivery, Group, Verdict
 from forj.messages.values import QueueMessage
 from forj.queues.roster import Registration
 
@@ -21,17 +19,6 @@ _POLL_INTERVAL = 2.0  # beneath the store's wake-ups, which may be missed
 _ABSENT_POLL_INTERVAL = 0.2
 _SETTINGS_LIFE = 1.0
 _PRESENCE = 30.0
-
-
-class Delivery(NamedTuple):
-    group: Group
-    ticket: Ticket
-    message: QueueMessage[Any]  # its body is JSON until `decode`
-
-    def decode(self, into: Any) -> QueueMessage[Any]:
-        body = self.message.body
-        self.message.body = codec_of(into).decode(body) if into else json.loads(body.decode())
-        return self.message
 
 
 class Seat:
@@ -93,21 +80,13 @@ class Reader(ExitStack):
         if self._headers:
             taken, due_in = self._take_matching(group, self._headers, count)
         else:
-            taken, due_in = group.claim(count, self._seat.lease)
+            taken, due_in = group.claim(self._seat.address[0], count, self._seat.lease)
         if not taken and due_in != 0 and self._seat.group(afresh=True) is not group:
             self._cursor = None
             return self.take(count)  # it has been deleted, and perhaps made anew
         self.pause = _POLL_INTERVAL if due_in is None else min(due_in / 1_000, _POLL_INTERVAL)
-        queue = self._seat.address[0]
         self._last = group
-        return [
-            Delivery(
-                group,
-                ticket,
-                group.message(queue, job.id, job.header, job.payload, job.attempt, str(ticket)),
-            )
-            for ticket, job in taken
-        ]
+        return taken
 
     def is_listening(self) -> bool:
         """Starts to, if it was not; and then another take is due, for what came meanwhile."""
@@ -121,13 +100,13 @@ class Reader(ExitStack):
 
     def _take_matching(
         self, group: Group, headers: Mapping[str, str], count: int
-    ) -> tuple[list[Any], int | None]:
+    ) -> tuple[list[Delivery], int | None]:
         """The others stay put. Looking through them takes a fifth of the time at most."""
         began = time.monotonic()
         ids, self._cursor = group.matching(headers, self._cursor, count)
         self._searched_for, self.rest = self._searched_for + time.monotonic() - began, 0.0
         if ids:
-            return group.claim(count, self._seat.lease, ids)[0], 0
+            return group.claim(self._seat.address[0], count, self._seat.lease, ids)[0], 0
         if self._cursor is not None:
             return [], 0
         self._searched_for, self.rest = 0.0, 4 * self._searched_for
@@ -135,9 +114,10 @@ class Reader(ExitStack):
 
 
 def settle(verdicts: Sequence[tuple[Delivery, Outcome, str | None]]) -> None:
-    by_group: dict[Group, list[Verdict]] = {}
+    by_group: dict[Group, dict[Verdict, list[str]]] = {}
     for delivery, outcome, error in verdicts:
-        by_group.setdefault(delivery.group, []).append(Verdict(delivery.ticket, outcome, error))
+        ids = by_group.setdefault(delivery.group, {})
+        ids.setdefault(Verdict(delivery.ticket, outcome, error), []).append(delivery.id)
     for group, each in by_group.items():
         group.settle(each)
 
@@ -150,7 +130,7 @@ def hand_back(deliveries: Sequence[Delivery]) -> None:
 
 def unacknowledge(deliveries: Sequence[Delivery]) -> None:
     """For those of one take, which were acknowledged for a caller who then never got them."""
-    deliveries[0].group.restore([delivery.ticket.id for delivery in deliveries])
+    deliveries[0].group.restore([delivery.id for delivery in deliveries])
 
 
 def deliver(
@@ -166,7 +146,7 @@ def deliver(
             settle([(delivery, "retried", why)])
             hand_back([other for other in deliveries if other is not delivery])
             raise InvalidPayload(
-                f"{why}. The message {delivery.ticket.id} has been rejected, and nothing received"
+                f"{why}. The message {delivery.id} has been rejected, and nothing received"
             ) from (None if is_ours else error)
     if is_auto:
         settle([(delivery, "succeeded", None) for delivery in deliveries])

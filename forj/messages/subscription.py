@@ -16,7 +16,9 @@ from typing import Any, Generic, Self, TypeVar
 from forj.core.errors import ForjError, QueueUnavailable
 from forj.core.outcomes import describe
 from forj.core.records import Outcome
-from forj.messages.readers import Delivery, Reader, Seat, hand_back, settle
+from forj.drivers.protocol import Lease
+from forj.messages.groups import Delivery
+from forj.messages.readers import Reader, Seat, hand_back, settle
 from forj.messages.values import QueueMessage
 from forj.queues.store import Store
 
@@ -79,8 +81,8 @@ class Subscription(Generic[Body]):
         self._threads = ThreadPoolExecutor(max_in_flight, "forj-callback")  # started on demand
         self._alarm = Alarm()
         self._reader = Reader(seat, self._alarm.ring, headers)
-        self._held: dict[str, Delivery] = {}  # by ack_id, until they are settled in the store
-        self._verdicts: dict[str, tuple[Delivery, Outcome, str | None]] = {}
+        self._held: dict[Lease, Delivery] = {}  # until they are settled in the store
+        self._verdicts: dict[Lease, tuple[Delivery, Outcome, str | None]] = {}
         self._calls: set[asyncio.Task[None]] = set()
         self._asking: asyncio.Future[QueueMessage[Body]] | None = None  # an iterator, for the next
         self._lent: Delivery | None = None  # to an iterator
@@ -186,7 +188,7 @@ class Subscription(Generic[Body]):
         await asyncio.sleep(rest if rest > 0.02 and not self._held else 0)
         deliveries = await take(self._store, partial(self._reader.take, room), hand_back)
         for delivery in deliveries:
-            self._held[str(delivery.ticket)] = delivery
+            self._held[delivery.lease] = delivery
             self._start(delivery)
         return self._reader.pause if self._reader.is_listening() else 0.0
 
@@ -242,7 +244,7 @@ class Subscription(Generic[Body]):
         self._alarm.set()
 
     def _reject(self, delivery: Delivery, error: BaseException) -> None:
-        log.error('rejected message %s of "%s"', delivery.ticket.id, self.queue, exc_info=error)
+        log.error('rejected message %s of "%s"', delivery.id, self.queue, exc_info=error)
         self._judge(delivery, "retried", describe(error))
 
     def _end_loan(self, outcome: Outcome, error: str | None = None) -> None:
@@ -251,19 +253,19 @@ class Subscription(Generic[Body]):
             self._judge(lent, outcome, error)
 
     def _judge(self, delivery: Delivery, outcome: Outcome, error: str | None = None) -> None:
-        self._verdicts[str(delivery.ticket)] = (delivery, outcome, error)
+        self._verdicts[delivery.lease] = (delivery, outcome, error)
         self._alarm.set()
 
     async def _settle(self) -> None:
         if verdicts := dict(self._verdicts):
             await self._store.call(partial(settle, list(verdicts.values())))
-            for ack_id in verdicts:
-                del self._verdicts[ack_id]
-                self._held.pop(ack_id, None)
+            for lease in verdicts:
+                del self._verdicts[lease]
+                self._held.pop(lease, None)
 
     def _renew(self, held: list[Delivery]) -> None:
         for group in {delivery.group for delivery in held}:
-            group.renew([each.ticket for each in held if each.group is group], self._seat.lease)
+            group.renew([each.lease for each in held if each.group is group], self._seat.lease)
         if held:
             self._seat.group()  # it still counts as a consumer
 

@@ -16,6 +16,7 @@ from forj.core.records import compact_json
 from forj.drivers.protocol import Note, Swap
 from forj.queues.manager import Queue
 from forj.queues.store import patiently
+from forj.queues.throughput import Tally
 
 ROSTER = "workers"
 
@@ -25,6 +26,7 @@ _SHORTEST_PAUSE = 0.5
 _LONGEST_PAUSE = 5.0
 _PAUSE_PER_WORKER = 0.1  # however many they are, a queue's workers write ten times a second
 _MISSED_BEATS = 3
+_TRIES = 5  # against other workers that are leaving too
 
 
 def present(note: Note) -> dict[str, Entry]:
@@ -41,7 +43,12 @@ class Registration:
     """One worker's entry in one queue's roster. Its methods block, and raise no store's error."""
 
     def __init__(
-        self, queue: Queue, worker: str, lease: float, describe: Callable[[], Entry]
+        self,
+        queue: Queue,
+        worker: str,
+        lease: float,
+        describe: Callable[[], Entry],
+        tally: Tally | None = None,
     ) -> None:
         self.queue = queue
         self.due_at = 0.0
@@ -49,12 +56,14 @@ class Registration:
         self._worker = worker
         self._pause = min(max(lease / 6, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self._describe = describe
+        self._tally = tally or Tally()
         self._started_at: int | None = None
 
     def renew(self) -> None:
         pause = _SHORTEST_PAUSE
         try:
             pause = self._sign() or self._sign() or self._sign() or pause
+            self._tally.save(self.queue)
             self.is_refused = False
         except ForjError:  # the queue's lane reports it
             self.is_refused = True
@@ -62,6 +71,8 @@ class Registration:
 
     def withdraw(self) -> None:
         with suppress(ForjError):  # then the entry expires
+            for _ in range(_TRIES):
+                self._tally.save(self.queue)
             while self._worker in (entries := present(note := self._read())):
                 del entries[self._worker]
                 if self._write(note, entries):

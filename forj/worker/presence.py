@@ -28,7 +28,7 @@ class Presence:
         self._lanes = [lane for slots in groups for lane in slots.lanes]
         self._queues = [lane.queue.name for lane in self._lanes]
         self._registrations = [
-            Registration(lane.queue, name, settings.lease, partial(self._entry, slots))
+            Registration(lane.queue, name, settings.lease, partial(self._entry, slots), lane.tally)
             for slots in groups
             for lane in slots.lanes
         ]

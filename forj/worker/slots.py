@@ -210,6 +210,10 @@ class Slots:
         await attempt.run()
         del self._tasks[attempt]
         lane.finished.append(attempt)
+        if (outcome := attempt.verdict.outcome) == "succeeded":
+            lane.tally.succeeded += 1
+        elif outcome in ("retried", "failed"):
+            lane.tally.failed += 1
         self._free += attempt.has_slot
         attempt.has_slot = False
         self._wake()

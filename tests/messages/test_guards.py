@@ -13,7 +13,7 @@ from forj.messages import Messages, SyncMessages
 from tests.messages.conftest import bodies, drain
 from tests.support.proxy import Proxy
 
-ACK_ID = "default.000000~00000000-0000-4000-8000-000000000000~000000000000~1~1"
+ACK_ID = "default.000000~000000000000~1~1~00000000-0000-4000-8000-000000000000"
 ARGUMENTS = {"publish": {"body": 1}, "ack": {"ack_ids": [ACK_ID]}, "nack": {"ack_ids": [ACK_ID]}}
 
 

@@ -1,0 +1,91 @@
+"""On Redis a worker awaits replies on its loop, and in a backlog has two exchanges under way."""
+
+import asyncio
+import socket
+import threading
+from collections import Counter
+
+import pytest
+
+from forj import Status
+from forj.core.errors import Outage
+from forj.queues.inline import Inline
+from forj.queues.throughput import read_throughput
+from tests.support.proxy import Proxy
+from tests.support.stores import on_stores
+from tests.support.waiting import wait_until
+
+WATCHED = """
+    from forj.worker.lane import Lane
+    from lab.journal import note
+
+    def send(lane, *arguments, real=Lane._send):
+        if lane._calls > 1:
+            note("overlap")
+        return real(lane, *arguments)
+
+    Lane._send = send
+"""
+
+
+@on_stores("redis")
+@pytest.mark.parametrize("fault", ["reply", "cut", "script"])
+def test_a_backlog_runs_once_through_faults(lab, step, use, redis_server, fault):
+    with Proxy(redis_server.port) as proxy:
+        use(f"redis://127.0.0.1:{proxy.port}")
+        steps = [step(label=str(n), gate="go" if n >= 300 else None) for n in range(600)]
+        lab.jobs.step_async.dispatch_many(steps)
+        proxy.drop_next_reply(reply=b'"label":"150"' if fault == "reply" else b"never")
+        arguments = ("worker", "--burst", "-q", "default", "-c", "20")
+        worker = lab.start_patched(WATCHED, *arguments, env={"QUEUE_LEASE": "1h"})
+        wait_until(
+            lambda: lab.counts().get(Status.Succeeded) == 300 == lab.counts()["Waiting"] + 20
+        )
+        assert lab.counts()[Status.Running] == 20
+        {"cut": proxy.cut, "script": redis_server.client.script_flush}.get(fault, str)()
+        lab.open_gate("go")
+        assert worker.exit_status() == 0
+        assert lab.counts() == {Status.Succeeded: 600}
+        periods = read_throughput(lab.jobs._manager().queue("default"))
+    assert proxy.dropped_replies == (fault == "reply")
+    notes = Counter(lab.journal())
+    assert notes.pop("overlap") > 0
+    assert (len(notes), set(notes.values())) == (1_200, {1})
+    assert [sum(period.succeeded for period in span) for span in periods.values()] == [600, 600]
+
+
+class Reply:
+    timeout = 60
+
+    def __init__(self):
+        self.ours, self.theirs = socket.socketpair()
+        self.ours.setblocking(False)
+        self.socket = self.ours.fileno()
+
+    def read(self):
+        try:
+            data = self.ours.recv(9)
+        except BlockingIOError:
+            return None
+        if not data:
+            raise Outage("closed")
+        return data
+
+    def close(self):
+        self.ours.close()
+        self.theirs.close()
+
+
+def test_another_thread_takes_a_reply_that_a_blocked_loop_cannot():
+    async def main():
+        reply = Reply()
+        inline = Inline(reply, lambda data: (data, threading.current_thread().name))
+        answer = asyncio.create_task(inline.answer())
+        await asyncio.sleep(0)
+        reply.theirs.send(b"jobs")
+        keeper = threading.Thread(target=inline.rescue, name="keeper")
+        keeper.start()
+        keeper.join()  # which blocks the loop
+        return await answer
+
+    assert asyncio.run(main()) == (b"jobs", "keeper")
