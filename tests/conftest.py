@@ -16,6 +16,7 @@ collect_ignore = ["lab"]
 
 # The tests start hundreds of processes, which should not each compile forj anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # nor each search every installed package for those
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """`bin/app`: the commands of one application."""
 
+import gc
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +14,8 @@ from forj.core.manifest import App
 
 if TYPE_CHECKING:
     from forj.worker.registry import Registry
+
+_YOUNG_OBJECTS = 10_000  # at Python's 700, an eighth of each start goes on collections
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "run": workers.run,
@@ -40,6 +44,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 
 
 def main(app: App, import_registry: Callable[[], "Registry[Any]"]) -> None:
+    gc.set_threshold(_YOUNG_OBJECTS)  # before the application is imported, which may set its own
     cli = new_cli(f"The jobs of {app.name}. With no command, this is `run`.")
     cli.callback(invoke_without_command=True)(_run_by_default)
     for name, command in COMMANDS.items():
@@ -47,7 +52,11 @@ def main(app: App, import_registry: Callable[[], "Registry[Any]"]) -> None:
     cli.command("job:schemas", hidden=True)(jobs.write_schemas)
     # A shell knows a command by its last word alone.
     program = app.script if is_about_completion(app.script) else app.command
-    run_cli(cli, program, Invocation(app, import_registry))
+    try:
+        run_cli(cli, program, Invocation(app, import_registry))
+    finally:
+        if f"{app.wiring}.registry" not in sys.modules:
+            gc.freeze()  # the exit has no finaliser of the application's to find
 
 
 def _run_by_default(context: typer.Context) -> None:

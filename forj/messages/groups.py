@@ -146,7 +146,7 @@ class Group:
         for rows in filter(None, list(self.rows(ById(tuple(ids)), ("header", "payload")))):
             jobs = [
                 NewJob(row.id, decode_header(row.header), row.payload or b"", row.priority)
-                for row in rows
+                for row in sorted(rows)  # as they were published
             ]
             patiently(
                 partial(self._driver.delete, self._physical, [j.id for j in jobs], ["succeeded"])

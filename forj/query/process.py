@@ -58,7 +58,7 @@ class Engine:
 
         if problem := self.receive(check):
             raise QueryError(
-                f'the SQL engine cannot start: {problem}; pip install --upgrade "forj-jobs[sql]"'
+                f'the SQL engine cannot start: {problem}; pip install "forj-jobs[sql]"'
             )
         self._resting_memory = self.growth
 

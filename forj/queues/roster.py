@@ -16,7 +16,7 @@ from forj.core.records import compact_json
 from forj.drivers.protocol import Note, Swap
 from forj.queues.manager import Queue
 from forj.queues.store import patiently
-from forj.queues.throughput import Tally
+from forj.queues.throughput import AttemptCounts
 
 ROSTER = "workers"
 
@@ -48,7 +48,7 @@ class Registration:
         worker: str,
         lease: float,
         describe: Callable[[], Entry],
-        tally: Tally | None = None,
+        tally: AttemptCounts | None = None,
     ) -> None:
         self.queue = queue
         self.due_at = 0.0
@@ -56,7 +56,7 @@ class Registration:
         self._worker = worker
         self._pause = min(max(lease / 6, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         self._describe = describe
-        self._tally = tally or Tally()
+        self._tally = tally or AttemptCounts()
         self._started_at: int | None = None
 
     def renew(self) -> None:

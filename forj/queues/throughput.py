@@ -25,7 +25,7 @@ class Period(NamedTuple):
     failed: int  # attempts, also those that are retried
 
 
-class Tally:
+class AttemptCounts:
     """One thread counts, and another calls `save`."""
 
     def __init__(self) -> None:

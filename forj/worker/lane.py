@@ -16,7 +16,7 @@ from forj.core.errors import QueueUnavailable
 from forj.drivers.protocol import STEP, Claim, Exchange, Lease, Reply, Retention
 from forj.queues.inline import Inline
 from forj.queues.manager import Queue
-from forj.queues.throughput import Tally
+from forj.queues.throughput import AttemptCounts
 from forj.worker.attempt import Attempt, Runner, Stop
 from forj.worker.chores import Chores
 from forj.worker.outages import OutageLog
@@ -65,7 +65,7 @@ class Lane:
         self.unanswered: list[str] = []  # the tokens of claims that must be repeated
         self.has_backlog = False  # of ready jobs, in a store that answers on the loop
         self.leases_taken_back = 0
-        self.tally = Tally()
+        self.tally = AttemptCounts()
         self._driver = queue.store.driver
         self._calls = self._settling = 0  # exchanges under way, and the jobs that they settle
         self._inlines: set[Inline[Exchange, tuple[Exchange, list[Attempt]]]] = set()

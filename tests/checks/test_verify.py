@@ -1,6 +1,6 @@
 import json
 
-from tests.support.stores import on_durable_stores
+from tests.support.stores import on_both_machines
 
 FILL = """
     from shop.jobs import Welcome
@@ -16,7 +16,7 @@ def verify(app, status):
     return json.loads(app.generate().app("queue:verify", "--json", status=status).stdout)
 
 
-@on_durable_stores
+@on_both_machines
 def test_verify_lists_what_this_build_could_not_run(app, store_url):
     app.env["QUEUE_URL"] = store_url
     app.python(FILL)
@@ -43,7 +43,7 @@ def test_verify_lists_what_this_build_could_not_run(app, store_url):
     assert app.app("job:show", "zero", "--json").stdout == before
 
 
-@on_durable_stores
+@on_both_machines
 def test_verify_finds_jobs_in_queues_that_are_gone(app, store_url):
     app.env["QUEUE_URL"] = store_url
     app.python(FILL)

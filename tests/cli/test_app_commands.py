@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.projects import TOOLS
 from tests.support.servers import free_port
-from tests.support.stores import on_durable_stores
+from tests.support.stores import on_both_machines
 
 
 def test_about_needs_no_store_and_masks_passwords(lab):
@@ -37,7 +37,7 @@ def test_about_needs_no_store_and_masks_passwords(lab):
     assert "The queues brief, default are local to this host" in text
 
 
-@on_durable_stores
+@on_both_machines
 def test_dispatch_and_show(lab, store_url):
     payload = '\ufeff{"label": "é \\u001b[2J",\r\n "raises": ["error"]}\r\n'
     sent = lab.app("job:dispatch", "step:async", "--payload", "-", input=payload)

@@ -9,7 +9,7 @@ from forj.ops.probe import probe
 from forj.ops.queues import set_paused
 from forj.ops.workers import live_workers
 from tests.support.servers import free_port
-from tests.support.stores import on_durable_stores
+from tests.support.stores import on_both_machines
 from tests.support.waiting import wait_until
 
 
@@ -18,7 +18,7 @@ def manager(lab):
     return lab.jobs._manager()
 
 
-@on_durable_stores
+@on_both_machines
 def test_a_probe_names_its_worker_and_leaves_nothing(lab, manager, step):
     worker = lab.worker("-q", "high", "-q", "low")
     found = json.loads(lab.app("probe", "-q", "high", "-q", "low", "--json").stdout)
@@ -48,7 +48,7 @@ def test_a_registered_worker_that_takes_nothing_is_named(lab, manager):
     assert entry["name"] in found["cause"]
 
 
-@on_durable_stores
+@on_both_machines
 def test_a_held_probe_that_outlasts_the_drain_is_handed_back(lab):
     worker = lab.worker("-q", "low", env={"QUEUE_SHUTDOWN_TIMEOUT": "0"})
     prober = lab.start("probe", "-q", "low", "--hold", "1h").wait_for("holds the probe for 1h")

@@ -16,7 +16,7 @@ from forj.ops import failures
 from tests.drivers.queue import QueueUnderTest
 from tests.support.projects import REPOSITORY
 from tests.support.servers import free_port
-from tests.support.stores import on_durable_stores, on_stores
+from tests.support.stores import on_both_machines, on_durable_stores, on_stores
 from tests.support.waiting import wait_until
 
 LONG_ERROR = "ValueError: [bold]\x1b[2J\n" + "x" * 100
@@ -91,7 +91,7 @@ def test_list(lab, step, store_url):
     assert re.findall(r"warning: (\w+) has work and no live worker", shown.stderr) == ["high"]
 
 
-@on_durable_stores
+@on_both_machines
 def test_failed_lists_the_newest_first_across_queues(lab):
     for queue, id in [("high", "a"), ("low", "b"), ("high", "c"), ("default", "d")]:
         fail(lab, queue, [id])
@@ -108,7 +108,7 @@ def test_failed_lists_the_newest_first_across_queues(lab):
     assert f"Value{error}" == ("ValueError: [bold]\\x1b[2J " + "x" * 100)[:59] + "…"
 
 
-@on_durable_stores
+@on_both_machines
 def test_retry_and_forget_by_id(lab, step):
     handle = lab.jobs.step_async.dispatch(step(raises=["error"] * 2), retries=1)
     lab.burst()
@@ -124,7 +124,7 @@ def test_retry_and_forget_by_id(lab, step):
     assert "no job 'other'" in lab.app("queue:forget", "other", status=1).stderr
 
 
-@on_durable_stores
+@on_both_machines
 def test_bulk_actions_narrow_by_queue_and_name(lab):
     for name in ("step:former", "step:sync", "step:async"):
         fail(lab, "default", [f"{name}-{n}" for n in range(STEP + 100)], name)

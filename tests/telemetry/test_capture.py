@@ -8,14 +8,14 @@ from forj import Context
 from forj.core.bounds import MAX_LOG_BYTES, MAX_LOG_LINES
 from forj.core.context import captured_lines
 from forj.core.records import Header, compact_json
-from tests.support.stores import on_durable_stores
+from tests.support.stores import on_both_machines
 
 
 def new_context():
     return Context("id", "a:b", "default", 1, Header("a:b"))
 
 
-@on_durable_stores
+@on_both_machines
 def test_every_outcome_keeps_its_lines_whatever_the_log_level(herald, speech):
     say, hostile = herald.jobs.say_async, '100% "a"\n\x1b[31m\u2028\x00]'
     handles = [

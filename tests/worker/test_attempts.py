@@ -8,7 +8,7 @@ import forj
 from forj import Status
 from forj.core.records import Header
 from forj.drivers.protocol import NewJob
-from tests.support.stores import on_durable_stores
+from tests.support.stores import on_both_machines
 from tests.support.waiting import wait_until
 
 
@@ -18,7 +18,7 @@ def push_raw(lab, job_id, name, payload, queue="default"):
     return lab.jobs.step_async.handle(job_id)
 
 
-@on_durable_stores
+@on_both_machines
 @pytest.mark.parametrize("job", ["step_async", "step_sync"])
 def test_outcomes(lab, step, job):
     cases = [
@@ -88,7 +88,7 @@ def test_json_logs_carry_the_context(lab):
     assert (outcome["outcome"], outcome["attempt"]) == ("succeeded", 1)
 
 
-@on_durable_stores
+@on_both_machines
 def test_timeouts(lab, step):
     jobs = lab.jobs
     slow = [
@@ -108,7 +108,7 @@ def test_timeouts(lab, step):
     assert unlimited.result(timeout=30) == "job"
 
 
-@on_durable_stores
+@on_both_machines
 def test_a_running_job_is_cancelled(lab, step):
     handles = [
         job.dispatch(step(gate="never"), retries=3)
@@ -147,7 +147,7 @@ def test_too_large_a_result_fails_the_job_without_a_retry(lab):
     assert "1,048,578 bytes, over the limit of 1,048,576" in lab.show(handle)["error"]
 
 
-@on_durable_stores
+@on_both_machines
 def test_stored_jobs_from_another_build(lab):
     invalid = push_raw(lab, "invalid", "step:async", b'{"label": 5}')
     renamed = push_raw(lab, "renamed", "step:former", b'{"label": "renamed"}')
@@ -176,7 +176,7 @@ def test_secrets_reach_the_handler_and_are_masked_when_shown(lab):
     assert shown["payload"] == shown["result"] == {"user": "u", "password": "**********"}
 
 
-@on_durable_stores
+@on_both_machines
 def test_a_worker_applies_retention(lab, step):
     done, failed = lab.jobs.step_brief.dispatch_many([step(), step(raises=["error"])])
     lab.worker("-q", "brief")

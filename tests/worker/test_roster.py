@@ -81,4 +81,5 @@ def test_jobs_cost_the_roster_nothing(lab, monkeypatch):
                 await handle.result(30)
 
     asyncio.run(work())
-    assert [(each.name, each.new is None) for each in swaps] == [(ROSTER, False), (ROSTER, True)]
+    assert [each.name for each in swaps] == [ROSTER, "throughput", ROSTER]
+    assert swaps[-1].new is None

@@ -1,7 +1,7 @@
 """Which jobs a worker takes, and how many at once."""
 
 from forj import Status
-from tests.support.stores import on_durable_stores
+from tests.support.stores import on_both_machines
 
 
 def started(lab):
@@ -12,7 +12,7 @@ def count(handles, status):
     return sum(handle.status() is status for handle in handles)
 
 
-@on_durable_stores
+@on_both_machines
 def test_each_queue_has_its_own_slots_and_nothing_is_claimed_ahead(lab, step):
     high = lab.jobs.step_high.dispatch_many([step(label="high", gate="go")] * 4)
     low = lab.jobs.step_low.dispatch_many([step(label="low", gate="go")] * 4)
@@ -38,7 +38,7 @@ def test_only_the_named_queues_are_worked(lab, step):
     assert (high.status(), low.status()) == (Status.Succeeded, Status.Waiting)
 
 
-@on_durable_stores
+@on_both_machines
 def test_shared_slots_follow_the_named_order_strictly(lab, step):
     lab.jobs.fan_out.dispatch([step(label="urgent")] * 2)
     lab.jobs.step_low.dispatch_many([step(label="low")] * 2)
@@ -65,7 +65,7 @@ def test_shared_slots_are_a_limit_across_queues(lab, step):
     lab.wait_for_note("end job", times=8)
 
 
-@on_durable_stores
+@on_both_machines
 def test_priority_decides_within_a_queue(lab, step):
     for priority in (50, 99, 0):
         lab.jobs.step_low.dispatch(step(label=str(priority)), priority=priority)
@@ -79,7 +79,7 @@ def test_a_burst_stays_for_what_its_jobs_dispatch(lab, step):
     assert lab.journal().count("end job") == 3
 
 
-@on_durable_stores
+@on_both_machines
 def test_max_jobs_is_exact_across_queues(lab, step):
     handles = lab.jobs.step_async.dispatch_many([step()] * 3)
     handles += lab.jobs.step_high.dispatch_many([step()] * 9)
@@ -88,7 +88,7 @@ def test_max_jobs_is_exact_across_queues(lab, step):
     assert sum(len(lab.outcomes(handle)) for handle in handles) == 7
 
 
-@on_durable_stores
+@on_both_machines
 def test_several_workers_run_each_job_once(lab, step):
     for _ in range(3):
         lab.worker("-q", "default", "--log-level", "warning")
