@@ -33,6 +33,7 @@ ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1 || need initdb postgresql po
 [ -x /usr/sbin/pgbouncer ] || need pgbouncer pgbouncer pgbouncer
 need openssl openssl openssl
 need ps procps procps
+command -v chromium-browser >/dev/null || need chromium chromium chromium
 [ "$(uname)" != Linux ] || need systemd-analyze systemd systemd
 
 # Older distributions have no Valkey. There it comes from conda-forge, into a folder of our own.

@@ -22,7 +22,8 @@ def test_the_wheel(shop, tmp_path, redis_server):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=REPOSITORY, check=True, capture_output=True)
     (wheel,) = tmp_path.glob("forj_jobs-*.whl")
-    assert "forj/py.typed" in zipfile.ZipFile(wheel).namelist()
+    pages = [str(p.relative_to(REPOSITORY)) for p in REPOSITORY.glob("forj/dashboard/[st]*/*")]
+    assert {"forj/py.typed", *pages} <= set(zipfile.ZipFile(wheel).namelist())
 
     venv = tmp_path / "venv"
     python = venv / "bin" / "python"

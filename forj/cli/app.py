@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from forj.cli import about, dispatch, failures, jobs, messages, probes, query, queues, workers
+from forj.cli.dashboard import dashboard
 from forj.cli.invocation import Invocation
 from forj.cli.output import help_of, is_about_completion, new_cli, run_cli
 from forj.core.manifest import App
@@ -30,6 +31,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "probe": probes.probe,
     "health": probes.health,
     "query": query.query,
+    "dashboard": dashboard,
     "queue:work": workers.work,
     "queue:pause": queues.pause,
     "queue:resume": queues.resume,

@@ -54,10 +54,10 @@ class _BaseChain(Generic[R_co]):
     def _begin(self) -> tuple[Dispatch, str, list[JobKind]]:
         chain_id, first = new_id(), self._first
         rest = [
-            [_step_id(chain_id, number), terms.header.encoded.decode(), *terms[1:]]
+            [step_id(chain_id, number), terms.header.encoded.decode(), *terms[1:]]
             for number, (_, terms) in enumerate(self._rest, 2)
         ]
-        job = placed(first._job, _step_id(chain_id, 1), {"chain": rest} if rest else None)
+        job = placed(first._job, step_id(chain_id, 1), {"chain": rest} if rest else None)
         kinds = [first._kind, *(link.kind for link in self._rest)]
         return Dispatch(first._kind, [job]), chain_id, kinds
 
@@ -90,7 +90,7 @@ class SyncChain(_BaseChain[R_co]):
         return _SyncChainHandle(chain_id, kinds)
 
 
-def _step_id(chain_id: str, number: int) -> str:
+def step_id(chain_id: str, number: int) -> str:
     return chain_id if number == 1 else f"{chain_id}-{number}"
 
 
@@ -99,7 +99,7 @@ class _Following(BaseHandle[Any]):
 
     def __init__(self, chain_id: str, kinds: list[JobKind]) -> None:
         self._steps: list[BaseHandle[Any]] = [
-            BaseHandle(kind, kind.queue(), _step_id(chain_id, number))
+            BaseHandle(kind, kind.queue(), step_id(chain_id, number))
             for number, kind in enumerate(kinds, 1)
         ]
         super().__init__(kinds[-1], self._steps[-1]._queue, chain_id)

@@ -115,6 +115,15 @@ class Tally:
         text = self._read(self._state_name)
         return None if text is None else _State.decode(text).counts
 
+    def failed_members(self, limit: int) -> list[int]:
+        """The first numbers."""
+        text, numbers = self._read(self._state_name), list[int]()
+        bits = 0 if text is None else _State.decode(text).failed
+        while bits and len(numbers) < limit:
+            numbers.append((bits & -bits).bit_length() - 1)
+            bits &= bits - 1
+        return numbers
+
     def _update(self, change: Callable[[_State], _State]) -> None:
         while (text := self._read(self._state_name)) is not None:
             old = _State.decode(text)

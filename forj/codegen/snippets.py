@@ -180,7 +180,7 @@ class Snippets:
     def _declared(self, declaration: Declaration) -> dict[str, Code]:
         fields: dict[str, Code] = {
             "target": self._imports.value(declaration.symbol),
-            "source": literal(f"{declaration.symbol.module}:{declaration.symbol.name}"),
+            "source": literal(_source(declaration)),
             "signature": literal(declaration.signature),
         }
         if declaration in self._names.binder:
@@ -199,7 +199,13 @@ class Snippets:
         fields["result"] = declaration.result.write(value, with_metadata=True)
         if declaration.permanent:
             fields["permanent"] = tuple_of([value(symbol) for symbol in declaration.permanent])
+        if needs := in_dependency_order(declaration.needs):
+            fields["needs"] = tuple_of([literal(_source(provider)) for provider in needs])
         return _record("JobEntry", {"name": literal(declaration.spec.name), **fields})
+
+
+def _source(declaration: Declaration) -> str:
+    return f"{declaration.symbol.module}:{declaration.symbol.name}"
 
 
 def _record(kind: str, fields: dict[str, Code]) -> Code:

@@ -40,6 +40,13 @@ class InState:
 
 
 @dataclass(frozen=True)
+class Latest:
+    """A state's order backwards: for an ending, from the newest."""
+
+    state: State
+
+
+@dataclass(frozen=True)
 class Newest:
     """A tenant's jobs, by enqueue time from the newest, and then by id as UTF-8."""
 
@@ -51,7 +58,7 @@ class Everything:
     pass
 
 
-Path: TypeAlias = ById | ByLabel | InState | Newest | Everything
+Path: TypeAlias = ById | ByLabel | InState | Latest | Newest | Everything
 Part: TypeAlias = Literal["header", "history", "payload", "result"]
 
 

@@ -53,3 +53,7 @@ def show_messages(
     """The next messages, or the dead letters, with their secrets masked."""
     client = messages_of(settings)
     return client._broker.look(client._address(queue, group), count, dead=dead, masks=True)
+
+
+def redrive(settings: Settings, queue: str, group: str | None) -> int:
+    return messages_of(settings).redrive(queue, group)

@@ -63,8 +63,9 @@ def set_paused(queue: Queue, is_paused: bool) -> bool:
     return patiently(partial(queue.store.driver.swap, queue.physical_name, Swap(PAUSED, old, new)))
 
 
-def list_schedules(manager: QueueManager) -> list[dict[str, Any]]:
-    return [_schedule_of(manager, job) for job in manager.settings.app.jobs if job.schedule]
+def list_schedules(manager: QueueManager, queue: Queue | None = None) -> list[dict[str, Any]]:
+    jobs = [job for job in manager.settings.app.jobs if not queue or job.queue == queue.name]
+    return [_schedule_of(manager, job) for job in jobs if job.schedule]
 
 
 def _schedule_of(manager: QueueManager, job: JobSpec) -> dict[str, Any]:

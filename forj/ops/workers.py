@@ -1,5 +1,6 @@
 """The workers that have registered with a queue."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from forj.core.records import timestamp
@@ -24,3 +25,12 @@ def live_workers(queue: Queue) -> list[dict[str, Any]]:
         }
         for name, entry in entries
     ]
+
+
+def merge_workers(by_queue: Mapping[str, list[dict[str, Any]]]) -> list[dict[str, Any]]:
+    """Each worker once, with `uses`: its entry in each of these queues."""
+    merged: dict[str, dict[str, Any]] = {}
+    for queue, workers in by_queue.items():
+        for worker in workers:
+            merged.setdefault(worker["name"], worker | {"uses": {}})["uses"][queue] = worker
+    return sorted(merged.values(), key=lambda worker: (worker["host"], worker["started_at"]))

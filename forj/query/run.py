@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 MAX_SQL_LENGTH = 1_000_000
 
 
+def require_engine() -> None:
+    for module in ("datafusion", "psutil"):
+        require_extra("sql", module, "SQL over jobs")
+
+
 @dataclass
 class Query:
     manager: QueueManager
@@ -40,8 +45,7 @@ class Query:
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def run(self) -> QueryResult[dict[str, Any]]:
-        for module in ("datafusion", "psutil"):
-            require_extra("sql", module, "SQL over jobs")
+        require_engine()
         from forj.query.process import borrowed_engine
 
         request = self._request()

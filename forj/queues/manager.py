@@ -53,6 +53,9 @@ class QueueManager:
             self._queues[name] = Queue(settings, store, name, settings.physical_name)
         return self._queues[name]
 
+    def queues(self, only: str | None = None) -> list[Queue]:
+        return [self.queue(name) for name in ([only] if only else self.settings.queues)]
+
     def close(self) -> None:
         for store in {queue.store for queue in list(self._queues.values())}:
             store.driver.close()

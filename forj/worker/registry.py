@@ -42,6 +42,7 @@ class JobEntry(Declared, Generic[Providers]):
     payload: object
     result: object
     permanent: tuple[type[BaseException], ...] = ()
+    needs: tuple[str, ...] = ()  # its providers' sources, each after those that it needs in turn
 
     @cached_property
     def types(self) -> JobTypes:

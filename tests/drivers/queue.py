@@ -1,7 +1,7 @@
 import itertools
 
 from forj.core.records import Header
-from forj.drivers.browsing import ById, ByLabel, Everything, InState, Newest
+from forj.drivers.browsing import ById, ByLabel, Everything, InState, Latest, Newest
 from forj.drivers.protocol import STEP, Claim, NewJob, Settlement
 
 HOUR = 3_600_000
@@ -65,7 +65,7 @@ class QueueUnderTest:
         """Two short pages of every path, and the counts. The metadata's key is "k"."""
         paths = [ById(ids), Everything(), Newest(tenant), InState("waiting"), InState("delayed", 1)]
         paths += [ByLabel("k", tenant), ByLabel("k", "", True), ByLabel("k", "v", tenant=tenant)]
-        for path in paths:
+        for path in [*paths, Latest("waiting")]:
             parts = ("header", "history", "payload", "result")
             cursor = self.driver.browse(self.name, path, parts, None, 2).cursor
             self.driver.browse(self.name, path, (), cursor, 2)

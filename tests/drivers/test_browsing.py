@@ -13,6 +13,7 @@ from forj.drivers.browsing import (
     ByLabel,
     Everything,
     InState,
+    Latest,
     Newest,
 )
 from forj.drivers.protocol import PAGE, STEP, NewJob, Retention, Settlement, Swap
@@ -25,6 +26,7 @@ pytestmark = on_every_engine
 PARTS = ("header", "history", "payload", "result")
 OWNED = Header("a:b", tenant=AWKWARD, metadata={AWKWARD: AWKWARD})
 PATHS = [Everything(), InState("waiting"), Newest(AWKWARD), ByLabel(AWKWARD, AWKWARD)]
+PATHS += [Latest("waiting")]
 
 
 def test_a_row_has_the_parts_that_were_asked_for(queue):
@@ -156,3 +158,16 @@ def test_limits_and_refreshes_are_listed(queue, keys):
     notes = {f"{key}=1": None for key in names} | {f"{names[0]}=1": "1 noted"}
     assert {each.term: each.note for each in pending} == notes
     assert 0 <= queue.driver.note(queue.name, "clock").now - pending[0].due_at < HOUR
+
+
+def test_a_state_is_walked_backwards_from_a_cursor_that_outlasts_its_job(queue):
+    queue.push(*"abcdefg")
+    queue.exchange([Settlement(id, queue.tokens[id], "failed") for id in queue.claim()])
+    backwards = queue.ids(InState("failed"))[::-1]
+    assert (len(backwards), queue.ids(Latest("failed"), limit=2)) == (7, backwards)
+
+    cursor = queue.driver.browse(queue.name, Latest("failed"), (), None, 3).cursor
+    queue.driver.delete(queue.name, [backwards[2]], ["failed"])
+    queue.run("newer", "failed")
+    rest = queue.driver.browse(queue.name, Latest("failed"), (), cursor, 10)
+    assert ([row.id for row in rest.items], rest.cursor) == (backwards[3:], None)

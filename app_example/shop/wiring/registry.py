@@ -151,6 +151,7 @@ REGISTRY = runtime.Registry(
             payload=ReportReady,
             result=None,
             permanent=(InvalidAddress,),
+            needs=("shop.settings:settings", "shop.mail:mailer"),
         ),
         runtime.JobEntry(
             name="emails:welcome",
@@ -161,6 +162,7 @@ REGISTRY = runtime.Registry(
             payload=Welcome,
             result=Receipt,
             permanent=(InvalidAddress,),
+            needs=("shop.settings:settings", "shop.mail:mailer"),
         ),
         runtime.JobEntry(
             name="reports:archive",
@@ -179,6 +181,7 @@ REGISTRY = runtime.Registry(
             bind=bind_reports_generate,
             payload=ReportRequest,
             result=Report,
+            needs=("shop.settings:settings", "shop.database:connection"),
         ),
         runtime.JobEntry(
             name="reports:nightly",

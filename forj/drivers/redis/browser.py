@@ -11,6 +11,7 @@ from forj.drivers.browsing import (
     ById,
     ByLabel,
     InState,
+    Latest,
     LimitUse,
     Newest,
     Page,
@@ -82,6 +83,8 @@ def _walk(path: Path) -> tuple[list[object], list[object]]:
     match path:
         case ById(ids):
             return ["scan"], ["end", *dict.fromkeys(ids)]
+        case Latest(state):
+            return ["latest", state], ["+inf"]
         case ByLabel():
             start, end = label_range(path)
             return ["range", "labels", b"(" + end], [b"[" + start]

@@ -13,6 +13,7 @@ from forj.drivers.browsing import (
     ById,
     ByLabel,
     InState,
+    Latest,
     LimitUse,
     Newest,
     Page,
@@ -127,6 +128,8 @@ class Browser:
                 )
             case InState():
                 return self._in_state(path, last, limit)
+            case Latest(state):
+                return self._latest(state, last, limit)
             case Newest(tenant):
                 return self._read(
                     f"SELECT seq, recency, id FROM {table} WHERE queue = ? AND tenant = ? "
@@ -151,6 +154,17 @@ class Browser:
             return read("(position, seq) > (?, ?) AND position <= ?", position, seq, end, limit)
         ties = read("position = ? AND seq > ?", position, seq, limit)
         return ties + read("position > ? AND position <= ?", position, end, limit - len(ties))
+
+    def _latest(self, state: str, last: _Place | None, limit: int) -> list[_Place]:
+        def read(test: str, *values: int) -> list[_Place]:
+            sql = f"SELECT seq, position FROM forj_jobs WHERE queue = ? AND state = ? AND {test}"
+            return self._read(f"{sql} ORDER BY position DESC, seq DESC LIMIT ?", state, *values)
+
+        seq, position = last or (FOREVER, FOREVER)
+        if self.seeks_to_seq:
+            return read("(position, seq) < (?, ?)", position, seq, limit)
+        ties = read("position = ? AND seq < ?", position, seq, limit)
+        return ties + read("position < ?", position, limit - len(ties))
 
     def _fitting(self, seqs: list[int], parts: Collection[Part]) -> list[int]:
         """As far as the job with which the parts come to PAGE_BYTES. A length reads no blob."""

@@ -49,22 +49,39 @@ function walks.range(name, to, from)
   return ids, function(n) return n == #ids and n < limit and {} or {'(' .. entries[n]} end
 end
 
--- Takes a state, the last score that is wanted, and the score and the id to go on after.
-function walks.state(state, latest, position, id)
-  local key = PREFIX .. state
+-- The rank of the first job with this score for which `is_past` holds, or else of the next score's.
+-- A cursor's job may have left, so its place is found by halving.
+local function rank_of(key, position, is_past)
   local low = redis.call('ZCOUNT', key, '-inf', '(' .. position)
-  -- That job may have left, so its place among those of its score is found by halving.
-  local high = id and redis.call('ZCOUNT', key, '-inf', position) or low
+  local high = is_past and redis.call('ZCOUNT', key, '-inf', position) or low
   while low < high do
     local middle = math.floor((low + high) / 2)
-    if is_after(redis.call('ZRANGE', key, middle, middle)[1], id) then high = middle
+    if is_past(redis.call('ZRANGE', key, middle, middle)[1]) then high = middle
     else low = middle + 1 end
   end
-  local stop = math.min(low + limit, redis.call('ZCOUNT', key, '-inf', latest))
-  local ids = low < stop and redis.call('ZRANGE', key, low, stop - 1) or {}
+  return low
+end
+
+local function by_score(key, ids)
   return ids, function(n)
     return n == #ids and n < limit and {} or {redis.call('ZSCORE', key, ids[n]), ids[n]}
   end
+end
+
+-- Takes a state, the last score that is wanted, and the score and the id to go on after.
+function walks.state(state, latest, position, id)
+  local key = PREFIX .. state
+  local start = rank_of(key, position, id and function(other) return is_after(other, id) end)
+  local stop = math.min(start + limit, redis.call('ZCOUNT', key, '-inf', latest))
+  return by_score(key, start < stop and redis.call('ZRANGE', key, start, stop - 1) or {})
+end
+
+-- Takes a state, and the score and the id to go on before.
+function walks.latest(state, position, id)
+  local key = PREFIX .. state
+  local before = rank_of(key, position, id and function(other) return not is_after(id, other) end)
+  local start = redis.call('ZCARD', key) - before
+  return by_score(key, redis.call('ZRANGE', key, start, start + limit - 1, 'REV'))
 end
 
 local function wants(part)

@@ -1,0 +1,153 @@
+"""The guards and the bad cases, in this process, with the dashboard mounted in another app."""
+
+import re
+import socket
+import sys
+
+import pytest
+from pydantic import BaseModel, SecretStr
+from starlette.applications import Starlette
+from starlette.routing import Mount
+from starlette.testclient import TestClient
+
+from forj.core import extras
+from forj.dashboard import create_app
+from forj.dashboard.app import CHANGES, PAGES
+from forj.ops.messages import messages_of
+from forj.queues import store
+
+PLAIN_PAGES = [path for path in PAGES if path != "/job"]
+
+
+class Visitor(TestClient):
+    def submit(self, path, headers=None, **fields):
+        self.get("nothing")
+        return self.post(path, data={"csrf": self.cookies["forj_csrf"], **fields}, headers=headers)
+
+
+@pytest.fixture
+def visit(depot):
+    def visit(**options):
+        host = Starlette(routes=[Mount("/a/b", create_app(type(depot.jobs), **options))])
+        return Visitor(host, base_url="http://localhost/a/b/")
+
+    return visit
+
+
+def test_every_page_is_strict_and_stays_under_its_prefix(visit):
+    visitor = visit()
+    for path in PLAIN_PAGES:
+        page = visitor.get(path)
+        assert page.status_code == 200, path
+        assert "default-src 'none'" in page.headers["content-security-policy"]
+        assert not re.search(r"<style|\sstyle=|<script(?! src)|\son\w+=", page.text)
+        links = re.findall(r'(?:href|src|action)="([^"#]+)', page.text)
+        assert {link[:5] for link in links} == {"/a/b/"}
+
+
+def test_the_host_is_checked(visit):
+    visitor = visit(allowed_hosts=["Jobs.example"])
+    hosts = {"jobs.example:8": 200, "[::1]:8": 200, "localhost.example": 400, "a@localhost": 400}
+    assert {h: visitor.get("wiring", headers={"host": h}).status_code for h in hosts} == hosts
+
+
+def test_a_change_is_a_post_from_our_own_form_and_never_read_only(visit, queue):
+    visitor, reader = visit(), visit(read_only=True)
+    for path in (f"{path}?queue=default" for path in CHANGES):
+        assert visitor.get(path).status_code == 405
+        for refused in (
+            visitor.post(path),
+            visitor.submit(path, csrf="é"),
+            visitor.submit(path, {"origin": "http://localhost:9"}),
+            visitor.submit(path, {"sec-fetch-site": "same-site"}),
+            reader.submit(path, confirmed="yes"),
+        ):
+            assert refused.status_code == 403
+    assert not queue().driver.stats(queue().name).is_paused
+    assert 'method="post"' not in reader.get("").text
+    assert "Paused default" in visitor.submit("queue/pause?queue=default").text
+    assert queue().driver.stats(queue().name).is_paused
+    assert "read-only, so only SELECT" in reader.submit("sql", sql="DROP TABLE jobs").text
+    assert ">42<" in reader.submit("sql", sql="SELECT 6 * 7").text
+
+
+def test_a_token_guards_everything(visit, monkeypatch):
+    monkeypatch.setenv("FORJ_DASHBOARD_TOKEN", "open-sesame")
+    visitor = visit()
+    assert {visitor.get(f"{path}?token=open-sesame").status_code for path in PAGES} == {401}
+    assert {visitor.submit(path).status_code for path in [*CHANGES, "sql"]} == {401}
+    assert visitor.submit("sign-in", token="wrong é").status_code == 401
+    assert visitor.get("", headers={"cookie": "forj_session=99999999999.0"}).status_code == 401
+    assert visitor.get("", headers={"authorization": "Bearer open-sesame"}).status_code == 200
+    page = visitor.submit("sign-in", token="open-sesame", back="//localhost/x")
+    assert (page.status_code, page.url.path) == (200, "/a/b/")
+    assert "sesame" not in f"{dict(visitor.cookies)}{page.text}"
+    assert visitor.submit("sign-out").status_code == 401
+
+
+def test_off_loopback_it_will_not_start_without_a_token(depot):
+    assert "FORJ_DASHBOARD_TOKEN" in depot.app("dashboard", "--host", "0.0.0.0", status=2).stderr
+
+
+def test_bad_parameters_are_named(visit):
+    visitor = visit()
+    for path, code, words in [
+        ("jobs?status=Faild", 400, "did you mean"),
+        ("jobs?queue=nope", 400, "unknown queue"),
+        ("jobs?cursor=x", 400, "cursor is damaged"),
+        ("jobs?metadata=x", 400, "key=value"),
+        ("jobs?tenant=%00", 400, "NUL"),
+        ("job", 400, "lacks its parameter"),
+        ("job?id=nope", 404, "never dispatched"),
+        ("messages?name=nope", 400, "no message queue"),
+        ("static/app.py", 404, "no such page"),
+    ]:
+        page = visitor.get(path)
+        assert (page.status_code, words in page.text) == (code, True), path
+    assert visitor.submit("failures/forget?queue=default&cause=a&until=x").status_code == 400
+    assert visitor.submit("sql", sql="x" * 300_000).status_code == 413
+
+
+def test_an_unreachable_queue_hides_no_other(visit, fail, monkeypatch):
+    fail("kept")
+    monkeypatch.setattr(store, "_PATIENCE", 0)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("QUEUE_OTHER_URL", f"redis://:hush@127.0.0.1:{deaf.getsockname()[1]}")
+        visitor = visit()
+        for path in ("", "jobs", "failures", "workers", "limits"):
+            some, none = visitor.get(path), visitor.get(f"{path}?queue=other")
+            assert (some.status_code, none.status_code) == (200, 503)
+            assert "Cannot reach other" in some.text and "cannot be reached" in none.text
+            assert "hush" not in some.text + none.text
+        assert "kept" in visitor.get("jobs").text
+
+
+def test_wiring_and_what_is_left_without_handlers_or_the_engine(visit, monkeypatch):
+    page = visit().get("wiring").text
+    assert "depot.journal:Journal" in page and "list[string]" in page
+    monkeypatch.setitem(sys.modules, "depot.wiring.registry", None)
+    monkeypatch.setattr(extras, "find_spec", lambda name: name != "datafusion" or None)
+    visitor = visit()
+    assert {visitor.get(path).status_code for path in PLAIN_PAGES} == {200}
+    page = visitor.get("wiring").text
+    assert "cannot be imported" in page and "smtp: 5 per 100ms" in page
+    assert "forj-jobs[sql]" in visitor.get("sql").text
+
+
+def test_dead_letters_are_masked_and_redriven(visit, manager):
+    class Login(BaseModel):
+        password: SecretStr
+
+    client, visitor = messages_of(manager.settings), visit()
+    client.publish("logins", Login(password="hush"))
+    client.nack("logins", [each.ack_id for each in client.receive("logins")], requeue=False)
+    page = visitor.get("messages?name=logins").text
+    assert "**********" in page and "hush" not in page
+    assert "Redrive dead letters?" in visitor.submit("messages/redrive?name=logins").text
+    assert (
+        "Sent back 1 message"
+        in visitor.submit("messages/redrive?name=logins", confirmed="yes").text
+    )
+    assert client.queue_stats("logins").depth == 1
+    client.close()
