@@ -25,7 +25,7 @@ def measure(names, runs, scale):
     samples = {trial: [] for trial in labels}
     for trial in labels:
         python_of(trial.library)
-    with Rig(scale, runs) as rig:
+    with Rig(scale) as rig:
         for trial in labels:
             if trial.prepare:
                 print(f"{'+'.join(names)}: preparing {labels[trial]}", file=sys.stderr)

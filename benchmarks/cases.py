@@ -178,7 +178,9 @@ CASES = {
         {
             "a million waiting": FORJ._replace(measure=work, prepare=trials.million_waiting),
             "forj with 40,000": FORJ,
-            "a million delayed": FORJ._replace(prepare=trials.million_delayed),
+            "a million delayed": FORJ._replace(
+                measure=trials.drain_and_forget, prepare=trials.million_delayed
+            ),
         },
         [
             Row(f"{title} 1,000,000 {state}", f"a million {state}", metric, ("forj",), target)

@@ -21,9 +21,9 @@ class TrialFailed(Exception):
 
 
 class Rig(ExitStack):
-    def __init__(self, scale, runs):
+    def __init__(self, scale):
         super().__init__()
-        self.scale, self.runs, self._stores = scale, runs, {}
+        self.scale, self._stores = scale, {}
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="forj-bench-")))
         self._app = self.folder / "app"
         files = {

@@ -2,12 +2,16 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
 
 import psutil
 
 from benchmarks.stores import cpu_seconds, distant
+from forj.drivers import open_driver
+from forj.drivers.protocol import Retention
+from forj.drivers.urls import parse_url
 
 MILLION, BACKLOG_SAMPLE = 1_000_000, 40_000
 
@@ -47,6 +51,15 @@ def work(rig, trial, store, jobs, url=None, **watched):
         return {"jobs_s": (jobs - 1) / (last - first), "mib": _mib(pid), **cpu}
 
 
+def drain_and_forget(rig, trial, store, jobs):
+    """So that every run finds the same million, and not more each time."""
+    figures, driver = drain(rig, trial, store, jobs), open_driver(parse_url(store.url, "", Path()))
+    while driver.trim("bench.default", Retention(0, 0, 0)):
+        pass
+    driver.close()
+    return figures
+
+
 def distant_drain(rig, trial, store, jobs):
     rig.produce(trial, store.url, "fill", jobs)
     with distant(store) as (url, pid, added):
@@ -82,8 +95,7 @@ def idle(rig, trial, store, milliseconds):
 
 
 def million_waiting(rig, store):
-    """With enough on top for a million to be left after the last run."""
-    count = rig.scaled(MILLION) + rig.runs * rig.scaled(BACKLOG_SAMPLE)
+    count = rig.scaled(MILLION)
     rig.produce(Trial(work, "forj", count), store.url, "fill", count)
 
 
