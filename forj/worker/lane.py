@@ -184,7 +184,9 @@ class Lane:
         # After an outage or a freeze, the exchange would otherwise take back our own leases.
         # A renewal also carries progress, whose last report must be in before the job ends.
         self.renew_if_due(has_news=any(reported_progress(each.context) for each in settling))
-        self._trim_if_due(time.monotonic(), has_ended_jobs=bool(settling))
+        self._trim_if_due()
+        if settling:
+            self._trim_soon()
         settlements = [attempt.settlement for attempt in settling if attempt.settlement]
         return self._hold(
             claim.token, self._driver.exchange(self.queue.physical_name, settlements, claim)
@@ -201,7 +203,8 @@ class Lane:
             if reported_progress(attempt.context) or attempt.settlement is None:
                 return None
             settlements.append(attempt.settlement)
-        self._trim_if_due(now, has_ended_jobs=bool(settling))
+        if settling:
+            self._trim_soon()
         return prompt.send_exchange(self.queue.physical_name, settlements, claim)
 
     async def _await(
@@ -220,8 +223,9 @@ class Lane:
         self.held.update(dict.fromkeys(claimed))
         return result, claimed
 
-    def _trim_if_due(self, now: float, *, has_ended_jobs: bool) -> None:
-        if now >= self._trim_at:
+    def _trim_if_due(self) -> None:
+        """Blocks."""
+        if (now := time.monotonic()) >= self._trim_at:
             self._trimmed_at = now
             is_behind = self._driver.trim(self.queue.physical_name, self._retention) == STEP
             shortest = min(self._retention.age, self._retention.spared_age) / 1_000
@@ -229,8 +233,9 @@ class Lane:
             self._trim_at = now if is_behind else now + pause
             if is_behind:
                 self.poll_at = 0.0
-        if has_ended_jobs:
-            self._trim_at = min(self._trim_at, self._trimmed_at + _TRIM_INTERVAL)
+
+    def _trim_soon(self) -> None:
+        self._trim_at = min(self._trim_at, self._trimmed_at + _TRIM_INTERVAL)
 
     def _back_off(self, error: QueueUnavailable) -> None:
         now = time.monotonic()

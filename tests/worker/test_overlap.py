@@ -6,9 +6,12 @@ import threading
 from collections import Counter
 
 import pytest
+import redis
 
 from forj import Status
 from forj.core.errors import Outage
+from forj.drivers.redis.nodes import Node
+from forj.drivers.urls import Address
 from forj.queues.inline import Inline
 from forj.queues.throughput import read_throughput
 from tests.support.proxy import Proxy
@@ -89,3 +92,17 @@ def test_another_thread_takes_a_reply_that_a_blocked_loop_cannot():
         return await answer
 
     assert asyncio.run(main()) == (b"jobs", "keeper")
+
+
+def test_an_interrupted_command_leaves_its_reply_to_no_other(redis_server, monkeypatch):
+    def interrupt(connection):
+        raise KeyboardInterrupt  # as a signal may, between the sending and the reading
+
+    options = {"max_connections": 1, "timeout": 5, "socket_timeout": 5, "protocol": 2}
+    node = Node(Address("127.0.0.1", redis_server.port), options)
+    node.ask("PING")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(redis.Connection, "read_response", interrupt)
+        node.ask("ECHO", "first")
+    assert node.ask("ECHO", "second") == b"second"
+    node.close_idle()

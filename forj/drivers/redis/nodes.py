@@ -66,7 +66,11 @@ class Node:
             connection = self._take()
             try:
                 connection.send_packed_command([packed], check_health=False)
-                return connection.read_response()  # which disconnects if it is interrupted
+                return connection.read_response()
+            except BaseException as error:
+                if not isinstance(error, redis.ResponseError):
+                    connection.disconnect()  # or the next command might be given this one's reply
+                raise
             finally:
                 self._give_back(connection)
         finally:
