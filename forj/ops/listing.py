@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
 from forj.core.bounds import check_key, check_metadata
-from forj.core.errors import InvalidOption
+from forj.core.errors import ForjError, InvalidOption
 from forj.core.records import (
     JobRecord,
     State,
@@ -39,6 +39,7 @@ MOST_EXAMINED = 2_000
 Order: TypeAlias = Literal["changed", "enqueued", "due", "index"]
 _Places: TypeAlias = dict[str, dict[str, str | None]]  # cursors, by queue and then by lane
 
+_BAD_CURSOR = "the cursor is damaged, or belongs to other filters; begin without it"
 _FEW = (Status.Running, Status.Failed, Status.Cancelled)  # as a rule, fewer than a tenant's jobs
 _KEYS: dict[Order, Callable[[Row], int]] = {
     "changed": lambda row: -row.changed_at,
@@ -162,7 +163,13 @@ def _open_lanes(wanted: JobFilter, places: _Places | None, queue: Queue) -> list
     paths = {str(number): path for number, path in enumerate(wanted.paths(now)[1])}
     cursors = (places or {}).get(queue.name, dict.fromkeys(paths))
     parts: tuple[Part, ...] = ("header", "history") if wanted.cause else ("header",)
-    return [_Lane(queue, name, paths[name], parts, cursor) for name, cursor in cursors.items()]
+    try:
+        return [_Lane(queue, name, paths[name], parts, cursor) for name, cursor in cursors.items()]
+    except Exception as error:
+        if isinstance(error, ForjError) or not places:
+            raise
+        # Only a driver can judge its cursors, and the queue may have moved to another since.
+        raise InvalidOption(_BAD_CURSOR) from error
 
 
 def _describe(manager: QueueManager, kept: dict[tuple[str, str], Row]) -> list[dict[str, Any]]:
@@ -204,4 +211,4 @@ def _decode(cursor: str, wanted: JobFilter) -> _Places:
     if cursor[:8] == _seal(cursor[8:], wanted):
         with suppress(ValueError, TypeError):
             return dict(json.loads(base64.urlsafe_b64decode(cursor[8:])))
-    raise InvalidOption("the cursor is damaged, or belongs to other filters; begin without it")
+    raise InvalidOption(_BAD_CURSOR)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
-from forj.core.errors import ForjError, QueueUnavailable
+from forj.core.errors import ForjError, InvalidOption, QueueUnavailable
 from forj.drivers.browsing import Page
 from forj.queues.manager import Queue
 from forj.queues.store import patiently
@@ -28,6 +28,8 @@ def survey(queues: Sequence[Queue], read: Callable[[Queue], T]) -> Survey[T]:
     for name, answer in answers.items():
         try:
             found[name] = answer.result()
+        except InvalidOption:  # the question is at fault, not the queue
+            raise
         except ForjError as error:
             unreachable[name] = str(error)
     if unreachable and not found:

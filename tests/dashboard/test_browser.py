@@ -65,6 +65,15 @@ def test_the_main_flows(page, queue, fail):
     expect(page.locator(".tiles")).to_contain_text("Scheduled 77")
     expect(resume).to_be_focused()
     assert page.evaluate("scrollY") == scrolled > 0
+
+    # It outlasts an outage, and gives the focus back.
+    page.route("**/", lambda route: route.fulfill(status=503, body="<main id=main>Away</main>"))
+    page.clock.fast_forward(3_000)
+    shows("Away")
+    shows("Offline")
+    page.unroute("**/")
+    page.clock.fast_forward(3_000)
+    expect(resume).to_be_focused()
     page.keyboard.press("Enter")
     shows("Resumed clock")
 

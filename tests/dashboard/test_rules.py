@@ -11,8 +11,10 @@ from starlette.routing import Mount
 from starlette.testclient import TestClient
 
 from forj.core import extras
+from forj.core.records import Header
 from forj.dashboard import create_app
 from forj.dashboard.app import CHANGES, PAGES
+from forj.ops import listing
 from forj.ops.messages import messages_of
 from forj.queues import store
 
@@ -108,6 +110,14 @@ def test_bad_parameters_are_named(visit):
     assert visitor.submit("sql", sql="x" * 300_000).status_code == 413
 
 
+def test_a_cursor_that_its_driver_cannot_read_is_refused(visit):
+    visitor = visit()
+    for lanes in (5, {"99": None}, {"0": 5}, {"0": "6a,6b"}, {"0": "[1]"}):
+        cursor = listing._encode({"default": lanes}, listing.JobFilter())
+        page = visitor.get("jobs", params={"cursor": cursor})
+        assert (page.status_code, "cursor is damaged" in page.text) == (400, True), lanes
+
+
 def test_an_unreachable_queue_hides_no_other(visit, fail, monkeypatch):
     fail("kept")
     monkeypatch.setattr(store, "_PATIENCE", 0)
@@ -133,6 +143,14 @@ def test_wiring_and_what_is_left_without_handlers_or_the_engine(visit, monkeypat
     page = visitor.get("wiring").text
     assert "cannot be imported" in page and "smtp: 5 per 100ms" in page
     assert "forj-jobs[sql]" in visitor.get("sql").text
+
+
+def test_a_secret_is_masked_on_the_jobs_page_and_in_sql(visit, fail):
+    header = Header("order:plain", secrets=(("key",),))
+    fail("a", header=header, payload=b'{"key": "hush"}')
+    visitor = visit()
+    for page in (visitor.get("job?id=a"), visitor.submit("sql", sql="SELECT * FROM jobs")):
+        assert "**********" in page.text and "hush" not in page.text
 
 
 def test_dead_letters_are_masked_and_redriven(visit, manager):

@@ -25,6 +25,21 @@ function patch(old, fresh) {
   olds.slice(freshes.length).forEach((node) => node.remove());
 }
 
+const targetOf = (control) => control.href ?? control.form?.action;
+let lostTarget;
+
+// An outage takes the focused control away with its page. It gets the focus again once it is back.
+function patchKeepingFocus(main, fresh) {
+  const target = targetOf(document.activeElement);
+  patch(main, fresh);
+  lostTarget = document.activeElement === document.body ? (target ?? lostTarget) : undefined;
+  if (!lostTarget) return;
+  const found = [...main.querySelectorAll("a, button")].find((c) => targetOf(c) === lostTarget);
+  if (!found) return;
+  found.focus({ preventScroll: true });
+  lostTarget = undefined;
+}
+
 function keepFresh(button) {
   let isPaused = sessionStorage.getItem("forj-paused") === "yes";
   const show = (state) => {
@@ -42,9 +57,9 @@ function keepFresh(button) {
     // A page that had failed may have come back as one that must not refresh, such as a form.
     if (response.ok && !page.getElementById("live")) return location.reload();
     if (isPaused) return;
-    patch(document.getElementById("main"), page.getElementById("main"));
+    patchKeepingFocus(document.getElementById("main"), page.getElementById("main"));
     document.title = page.title;
-    show("Live");
+    show(response.status < 500 ? "Live" : "Offline");
   }
 
   async function tick() {
