@@ -9,7 +9,7 @@ from forj.ops.limits import limits_in_use
 from forj.ops.listing import JobFilter, list_jobs
 from forj.ops.overview import overview
 from forj.ops.workflows import workflow_of
-from forj.queues.throughput import Tally
+from forj.queues.throughput import AttemptCounts
 from tests.drivers.queue import HOUR
 from tests.support.stores import on_every_store
 from tests.support.waiting import wait_until
@@ -94,8 +94,8 @@ def test_limits_and_totals(manager, queue):
         ["smtp", None, 1, 0, 1, [], ["e"]],
     ]
     for each in manager.queues():
-        (tally := Tally()).failed = 2
-        tally.save(each)
+        (counts := AttemptCounts()).failed = 2
+        counts.save(each)
     found = overview(manager.queues())
     assert (found["total"]["waiting"], found["total"]["running"]) == (3, 2)
     assert [sum(p.failed for p in each) for each in found["throughput"].values()] == [8, 8]
