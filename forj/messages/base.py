@@ -139,8 +139,13 @@ def _find_app(name: str | None) -> App:
         project = tomllib.loads(decode_file((root / "pyproject.toml").read_bytes())) if root else {}
     ours = project.get("tool", {}).get("forj", {})
     if name is None:
-        name = ours.get("app") or re.sub("[-_.]+", "_", project.get("project", {}).get("name", ""))
-        name = name.lower()
+        own_name = str(project.get("project", {}).get("name", ""))
+        name = ours.get("app") or re.sub("[-_.]+", "_", own_name).lower()
+        if not name:
+            raise ConfigError(
+                'messages belong to an app: pass app="shop", or run within a project whose '
+                "pyproject.toml is valid and names it"
+            )
     if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]{0,99}", name):
         raise InvalidOption(
             f'app must be lower-case letters, digits and "_", such as "shop", not {name!r}'

@@ -205,3 +205,12 @@ def test_a_validator_that_crashes_rejects_only_its_message(mq):
 def test_a_dead_letter_queues_name_points_to_its_actions(mq):
     with pytest.raises(forj.InvalidOption, match="give dead_letter or redrive"):
         mq.peek("dlq:lab:orders")
+
+
+def test_the_app_comes_from_the_project_around_or_is_asked_for(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (project := tmp_path / "pyproject.toml").write_text('\ufeff[project]\r\nname = "My-Shop"\r\n')
+    assert SyncMessages()._app.name == "my_shop"
+    project.write_text("[broken")
+    with pytest.raises(forj.ConfigError, match='pass app="shop"'):
+        SyncMessages()
