@@ -13,19 +13,18 @@ from forj.client.tracing import is_tracing
 from forj.core.context import reported_progress
 from forj.core.durations import to_millis
 from forj.core.errors import QueueUnavailable
-from forj.drivers.protocol import STEP, Claim, Exchange, Lease, Reply, Retention
+from forj.drivers.protocol import STEP, Claim, Exchange, Lease, Reply
 from forj.queues.inline import Inline
 from forj.queues.manager import Queue
 from forj.queues.throughput import AttemptCounts
 from forj.worker.attempt import Attempt, Runner, Stop
 from forj.worker.chores import Chores
 from forj.worker.outages import OutageLog
+from forj.worker.trimming import Trimmer, retention_of
 
 log = logging.getLogger("forj.worker")
 
 _POLL_INTERVAL = 2.0  # beneath the store's wake-ups, which may be missed
-_TRIM_INTERVAL = 1.0
-_IDLE_TRIM_INTERVAL = 30.0
 _LONGEST_RETRY_PAUSE = 2.0
 
 
@@ -75,16 +74,10 @@ class Lane:
         self._tokens = (f"{worker_name}/{number}" for number in itertools.count(1))
         self._renew_every = min(lease / 3, 0.5)  # it also carries cancellations and progress
         self._renewed_at = time.monotonic()
-        self._trimmed_at = -math.inf
-        self._trim_at = 0.0
-        self._failing_since: float | None = None
-        spec = queue.settings.spec
-        self._retention = Retention(
-            age=to_millis(spec.retention),
-            limit=spec.retention_count,
-            spared_age=to_millis(2 * lease),  # long enough for a repeated push to find its job
-            failed_age=None if spec.failed_retention is None else to_millis(spec.failed_retention),
+        self._trimmer = Trimmer(
+            partial(self._driver.trim, queue.physical_name), retention_of(queue, lease)
         )
+        self._failing_since: float | None = None
 
     @property
     def is_failing(self) -> bool:
@@ -128,6 +121,9 @@ class Lane:
         result, claimed = answer
         wait = _POLL_INTERVAL if result.next_due_in is None else result.next_due_in / 1_000
         self.poll_at = min(self.poll_at, time.monotonic() + min(wait, _POLL_INTERVAL))
+        self._trimmer.count_settled(len(settling))
+        if self._trimmer.is_behind:
+            self.poll_at = min(self.poll_at, self._trimmer.due_at)
         self.has_backlog = not wait and (self.has_backlog or reply is not None)
         self.has_suspects = result.has_suspects
         self.chores.expect(result.next_chore_in)
@@ -184,9 +180,7 @@ class Lane:
         # After an outage or a freeze, the exchange would otherwise take back our own leases.
         # A renewal also carries progress, whose last report must be in before the job ends.
         self.renew_if_due(has_news=any(reported_progress(each.context) for each in settling))
-        self._trim_if_due()
-        if settling:
-            self._trim_soon()
+        self._trimmer.trim_if_due()
         settlements = [attempt.settlement for attempt in settling if attempt.settlement]
         return self._hold(
             claim.token, self._driver.exchange(self.queue.physical_name, settlements, claim)
@@ -196,15 +190,13 @@ class Lane:
         """The same from the loop, where the driver can, and nothing that blocks must come first."""
         now, prompt = time.monotonic(), self.queue.store.prompt
         is_behind = bool(self.held) and now >= self._renewed_at + self._renew_every
-        if prompt is None or claim.is_repeat or is_behind or now >= self._trim_at:
+        if prompt is None or claim.is_repeat or is_behind or now >= self._trimmer.due_at:
             return None
         settlements = []
         for attempt in settling:
             if reported_progress(attempt.context) or attempt.settlement is None:
                 return None
             settlements.append(attempt.settlement)
-        if settling:
-            self._trim_soon()
         return prompt.send_exchange(self.queue.physical_name, settlements, claim)
 
     async def _await(
@@ -222,20 +214,6 @@ class Lane:
         claimed = [kind(job, token, queue, runner) for job in result.claimed]
         self.held.update(dict.fromkeys(claimed))
         return result, claimed
-
-    def _trim_if_due(self) -> None:
-        """Blocks."""
-        if (now := time.monotonic()) >= self._trim_at:
-            self._trimmed_at = now
-            is_behind = self._driver.trim(self.queue.physical_name, self._retention) == STEP
-            shortest = min(self._retention.age, self._retention.spared_age) / 1_000
-            pause = min(max(shortest, _TRIM_INTERVAL), _IDLE_TRIM_INTERVAL)
-            self._trim_at = now if is_behind else now + pause
-            if is_behind:
-                self.poll_at = 0.0
-
-    def _trim_soon(self) -> None:
-        self._trim_at = min(self._trim_at, self._trimmed_at + _TRIM_INTERVAL)
 
     def _back_off(self, error: QueueUnavailable) -> None:
         now = time.monotonic()

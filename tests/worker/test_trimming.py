@@ -1,0 +1,53 @@
+"""The pace of retention, on a clock that the test moves."""
+
+import pytest
+
+from forj.drivers.protocol import STEP, Retention
+from forj.worker import trimming
+
+STEP_SECONDS, EXCHANGE_SECONDS = 0.02, 0.005
+
+
+class BusyQueue:
+    """Every job that ends puts an older one past its retention."""
+
+    def __init__(self, monkeypatch, overdue):
+        self.now, self.overdue, self.steps = 1.0, overdue, 0
+        monkeypatch.setattr(trimming, "monotonic", lambda: self.now)
+        self.trimmer = trimming.Trimmer(self.trim, Retention(86_400_000, 100_000, 60_000))
+
+    def trim(self, retention):
+        removed = min(self.overdue, STEP)
+        self.overdue -= removed
+        self.steps += 1
+        self.now += STEP_SECONDS
+        return removed
+
+    def exchange(self, settled):
+        self.trimmer.trim_if_due()
+        self.now += EXCHANGE_SECONDS
+        self.overdue += settled
+        self.trimmer.count_settled(settled)
+
+
+@pytest.mark.parametrize("settled", [16, 32, 333, 700, 899])
+def test_a_backlog_neither_waits_for_retention_nor_outruns_it(monkeypatch, settled):
+    queue = BusyQueue(monkeypatch, overdue=1_000_000)
+    exchanges = 100_000 // settled
+    for _ in range(exchanges):
+        queue.exchange(settled)
+    assert 100 < queue.steps < 120
+    assert queue.overdue < 995_000
+
+
+def test_an_idle_worker_catches_up_in_a_twentieth_of_its_time_and_then_rests(monkeypatch):
+    queue = BusyQueue(monkeypatch, overdue=50_500)
+    while queue.overdue:
+        queue.now = max(queue.now, queue.trimmer.due_at)
+        queue.exchange(0)
+    assert queue.steps * STEP_SECONDS / queue.now == pytest.approx(1 / 20, rel=0.1)
+    assert not queue.trimmer.is_behind
+    assert queue.trimmer.due_at - queue.now == pytest.approx(30, abs=0.1)
+
+    queue.exchange(1)
+    assert queue.trimmer.due_at - queue.now == pytest.approx(1, abs=0.1)
