@@ -35,7 +35,7 @@ single, concurrent, fill, messages = map(
     trials.producing, ("single", "concurrent", "fill", "messages")
 )
 REALISTIC, SQLITE, POSTGRES = {"variant": "realistic"}, {"store": "sqlite"}, {"store": "postgres"}
-FRESH = Trial(drain, "forj", 15_000, **POSTGRES)
+FRESH = Trial(drain, "forj", 30_000, **POSTGRES)
 
 # These have trials in common, which run once when several of them are chosen.
 TOGETHER = ("drain", "logging", "limits", "messages")

@@ -134,13 +134,13 @@ class OpenQueue:
         excess = counts["succeeded"] + counts["cancelled"] - retention.limit
         too_old = self.now - retention.age
         newest = max(too_old, self.now - retention.spared_age) if excess > 0 else too_old
-        ended = tables.first("succeeded", STEP, newest) + tables.first("cancelled", STEP, newest)
-        ended.sort(key=lambda job: job.position)
+        ended = tables.ended_by("succeeded", STEP, newest)
+        ended = sorted(ended + tables.ended_by("cancelled", STEP, newest))
         doomed = [
             job for n, job in enumerate(ended[:STEP]) if n < excess or job.position <= too_old
         ]
         if retention.failed_age is not None:
-            doomed += tables.first("failed", STEP - len(doomed), self.now - retention.failed_age)
+            doomed += tables.ended_by("failed", STEP - len(doomed), self.now - retention.failed_age)
         tables.delete(doomed)
         return max(len(doomed), self.registers.drop_expired_notes())
 

@@ -28,6 +28,15 @@ class Body(NamedTuple):
     payload: bytes | None
 
 
+class Ended(NamedTuple):
+    """As much of a finished job as its removal needs. These sort oldest first."""
+
+    position: int
+    seq: int
+    state: State
+    tenant: str | None
+
+
 def queue_names(transaction: Transaction) -> list[str]:
     return sorted(name for (name,) in transaction.query("SELECT DISTINCT queue FROM forj_counts"))
 
@@ -76,6 +85,14 @@ class QueueTables:
         """The jobs at the head of a state, as far as the position `up_to`."""
         condition = "state = ? AND position <= ? ORDER BY position, seq LIMIT ?"
         return self._load(condition, (state, up_to, limit)) if limit > 0 else []
+
+    def ended_by(self, state: State, limit: int, time: int) -> list[Ended]:
+        rows = self._transaction.query(
+            "SELECT position, seq, state, tenant FROM forj_jobs "
+            "WHERE queue = ? AND state = ? AND position <= ? ORDER BY position, seq LIMIT ?",
+            (self._queue, state, time, limit),
+        )
+        return list(map(Ended._make, rows))
 
     def held_by(self, token: str) -> list[Job]:
         return self._load("state = 'running' AND token = ? ORDER BY priority, seq", (token,))
@@ -194,7 +211,7 @@ class QueueTables:
     def save_results(self, results: Iterable[tuple[bytes, int]]) -> None:
         self._transaction.execute_many("UPDATE forj_bodies SET result = ? WHERE seq = ?", results)
 
-    def delete(self, jobs: Sequence[Job]) -> None:
+    def delete(self, jobs: Sequence[Job | Ended]) -> None:
         self._deltas.subtract(job.state for job in jobs)
         self._tenant_deltas.subtract((job.tenant, job.state) for job in jobs if job.tenant)
         among, values = self._transaction.among([job.seq for job in jobs])

@@ -17,7 +17,7 @@ from forj.drivers.sql.postgres.errors import LOCK_TIMEOUT
 from forj.drivers.sql.postgres.pushes import decode_twins, encode_jobs
 from forj.drivers.sql.postgres.session import Statement
 from forj.drivers.sql.registers import Registers
-from forj.drivers.sql.tables import SELECT_JOBS, QueueTables
+from forj.drivers.sql.tables import SELECT_JOBS, Ended, QueueTables
 from forj.drivers.sql.transitions import Job
 
 FOLD = "SELECT forj.fold_counts(?)"
@@ -58,7 +58,7 @@ class _Tables(QueueTables):
     select_by_id = SELECT_JOBS + " seq = (SELECT seq FROM forj.bodies WHERE queue = ? AND id {})"
     _has_deleted = False
 
-    def delete(self, jobs: Sequence[Job]) -> None:
+    def delete(self, jobs: Sequence[Job | Ended]) -> None:
         super().delete(jobs)
         self._has_deleted |= bool(jobs)
 

@@ -67,8 +67,8 @@ _RISKS = {
 class _Bookmark:
     """Where a backlog was left, so that the next claim need not step over dead index entries.
 
-    A job that comes to wait behind it, such as a retry, is seen once it has expired. It lasts ten
-    times as long as the look from the very start took, so those take a tenth of the time at most.
+    A job that comes to wait behind it, such as a retry, is seen once it has expired. It lasts 20
+    times as long as the look from the very start took, so those take 5% of the time at most.
     """
 
     expires_at: float
@@ -133,7 +133,7 @@ class PostgresDriver(SqlDriver):
                 ClaimedJob(job_id, header, payload, attempts + 1, waited, False, unknown_for)
             )
         if len(claimed) == claim.limit and next_due_at == now:
-            life = min(10 * (time.monotonic() - began), _LONGEST_BOOKMARK)
+            life = min(20 * (time.monotonic() - began), _LONGEST_BOOKMARK)
             bookmark.expires_at, bookmark.clock = bookmark.expires_at or began + life, now
             self._bookmarks[queue] = bookmark
         return Exchange(claimed, [], [], False, _wait(next_due_at, now), _wait(next_chore_at, now))
