@@ -38,7 +38,7 @@ REALISTIC, SQLITE, POSTGRES = {"variant": "realistic"}, {"store": "sqlite"}, {"s
 FRESH = Trial(drain, "forj", 30_000, **POSTGRES)
 
 # These have trials in common, which run once when several of them are chosen.
-TOGETHER = ("drain", "logging", "limits", "messages")
+TOGETHER = ("drain", "logging", "retention", "limits", "messages")
 
 CASES = {
     "drain": Case(
@@ -60,6 +60,10 @@ CASES = {
     "logging": Case(
         {**TASKIQ, **HUEY, "forj": FORJ._replace(jobs=20_000, variant="logging"), **DRAMATIQ},
         [Row("Redis drain, with forj's default logging", "forj", "jobs_s", PEERS)],
+    ),
+    "retention": Case(
+        {**TASKIQ, **HUEY, "forj": FORJ._replace(prepare=trials.past_retention), **DRAMATIQ},
+        [Row("Redis drain, while retention removes old jobs", "forj", "jobs_s", PEERS)],
     ),
     "limits": Case(
         {

@@ -110,5 +110,12 @@ def million_passed(rig, store):
         drain(rig, lot, store, rig.scaled(lot.jobs))
 
 
+def past_retention(rig, store):
+    """Leaves too many finished jobs, older than the two leases that would spare them."""
+    lot = Trial(drain, "forj", 400_000, 256)
+    drain(rig, lot, store, rig.scaled(lot.jobs))
+    time.sleep(60 * min(rig.scale, 1))
+
+
 def _mib(pid):
     return psutil.Process(pid).memory_info().rss / 2**20
