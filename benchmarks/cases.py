@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from benchmarks import trials
-from benchmarks.trials import BACKLOG_SAMPLE, Trial, distant_drain, drain, idle, pickup, work
+from benchmarks.trials import BACKLOG_SAMPLE, Trial, distant_drain, drain, idle, pickup
 
 
 class Row(NamedTuple):
@@ -35,6 +35,7 @@ single, concurrent, fill, messages = map(
     trials.producing, ("single", "concurrent", "fill", "messages")
 )
 REALISTIC, SQLITE, POSTGRES = {"variant": "realistic"}, {"store": "sqlite"}, {"store": "postgres"}
+BESIDE = FORJ._replace(measure=trials.drain_and_forget)
 FRESH = Trial(drain, "forj", 30_000, **POSTGRES)
 
 # These have trials in common, which run once when several of them are chosen.
@@ -157,9 +158,9 @@ CASES = {
     ),
     "pickup": Case(
         {
-            "taskiq": Trial(pickup, "taskiq", 300),
-            "forj": Trial(pickup, "forj", 300),
-            "huey": Trial(pickup, "huey", 300, 4),
+            "taskiq": Trial(pickup, "taskiq", 1_000),
+            "forj": Trial(pickup, "forj", 1_000),
+            "huey": Trial(pickup, "huey", 1_000, 4),
         },
         [
             Row(f"Pick-up, {rank}", "forj", f"{rank}_ms", (peer,), target)
@@ -180,11 +181,9 @@ CASES = {
     ),
     "backlog": Case(
         {
-            "a million waiting": FORJ._replace(measure=work, prepare=trials.million_waiting),
+            "a million waiting": BESIDE._replace(prepare=trials.million_waiting),
             "forj with 40,000": FORJ,
-            "a million delayed": FORJ._replace(
-                measure=trials.drain_and_forget, prepare=trials.million_delayed
-            ),
+            "a million delayed": BESIDE._replace(prepare=trials.million_delayed),
         },
         [
             Row(f"{title} 1,000,000 {state}", f"a million {state}", metric, ("forj",), target)

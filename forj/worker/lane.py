@@ -180,7 +180,8 @@ class Lane:
         # After an outage or a freeze, the exchange would otherwise take back our own leases.
         # A renewal also carries progress, whose last report must be in before the job ends.
         self.renew_if_due(has_news=any(reported_progress(each.context) for each in settling))
-        self._trimmer.trim_if_due()
+        if self._trimmer.is_due(is_settling=bool(settling)):
+            self._trimmer.trim()
         settlements = [attempt.settlement for attempt in settling if attempt.settlement]
         return self._hold(
             claim.token, self._driver.exchange(self.queue.physical_name, settlements, claim)
@@ -190,7 +191,9 @@ class Lane:
         """The same from the loop, where the driver can, and nothing that blocks must come first."""
         now, prompt = time.monotonic(), self.queue.store.prompt
         is_behind = bool(self.held) and now >= self._renewed_at + self._renew_every
-        if prompt is None or claim.is_repeat or is_behind or now >= self._trimmer.due_at:
+        if prompt is None or claim.is_repeat or is_behind:
+            return None
+        if self._trimmer.is_due(is_settling=bool(settling)):
             return None
         settlements = []
         for attempt in settling:

@@ -28,7 +28,7 @@ class Trimmer:
     """Removes old jobs faster than new ones end, but not so fast that a backlog waits for it."""
 
     def __init__(self, trim: Callable[[Retention], int], retention: Retention) -> None:
-        self.due_at = 0.0
+        self.due_at = -math.inf
         self.is_behind = False
         self._trim, self._retention = trim, retention
         self._trimmed_at = -math.inf
@@ -36,10 +36,14 @@ class Trimmer:
         shortest = min(retention.age, retention.spared_age) / 1_000
         self._idle_pause = min(max(shortest, _INTERVAL), _IDLE_INTERVAL)
 
-    def trim_if_due(self) -> None:
+    def is_due(self, *, is_settling: bool) -> bool:
+        """Ahead of a bare claim it would hold up a new job, so it waits a little for an ending."""
+        patience = 0.0 if is_settling or self.is_behind else _INTERVAL
+        return monotonic() >= self.due_at + patience
+
+    def trim(self) -> None:
         """Blocks."""
-        if (began := monotonic()) < self.due_at:
-            return
+        began = monotonic()
         self.is_behind = self._trim(self._retention) == STEP
         self._trimmed_at = now = monotonic()
         if self.is_behind:

@@ -24,7 +24,8 @@ class BusyQueue:
         return removed
 
     def exchange(self, settled):
-        self.trimmer.trim_if_due()
+        if self.trimmer.is_due(is_settling=bool(settled)):
+            self.trimmer.trim()
         self.now += EXCHANGE_SECONDS
         self.overdue += settled
         self.trimmer.count_settled(settled)
@@ -51,3 +52,17 @@ def test_an_idle_worker_catches_up_in_a_twentieth_of_its_time_and_then_rests(mon
 
     queue.exchange(1)
     assert queue.trimmer.due_at - queue.now == pytest.approx(1, abs=0.1)
+
+
+def test_a_trim_comes_after_a_new_job_rather_than_before_it(monkeypatch):
+    queue = BusyQueue(monkeypatch, overdue=0)
+    queue.exchange(1)
+    queue.now = queue.trimmer.due_at
+    queue.exchange(0)
+    assert queue.steps == 1
+    queue.exchange(1)
+    assert queue.steps == 2
+
+    queue.now = queue.trimmer.due_at + 1  # and no job ends any more
+    queue.exchange(0)
+    assert queue.steps == 3
