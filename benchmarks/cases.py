@@ -64,7 +64,7 @@ CASES = {
     ),
     "retention": Case(
         {**TASKIQ, **HUEY, "forj": FORJ._replace(prepare=trials.past_retention), **DRAMATIQ},
-        [Row("Redis drain, while retention removes old jobs", "forj", "jobs_s", PEERS)],
+        [Row("Redis drain, with retention at work", "forj", "jobs_s", PEERS)],
     ),
     "limits": Case(
         {

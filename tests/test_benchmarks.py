@@ -29,3 +29,10 @@ def test_a_partial_run_merges_into_earlier_results_and_renders(tmp_path):
     assert "Not at full size: messages." in tables
     bars = ElementTree.parse(chart).findall("{*}rect")
     assert [float(bar.get("width")) for bar in bars] == [330, 132]
+
+
+def test_the_manual_shows_the_recorded_results(tmp_path):
+    chart, docs = tmp_path / "chart.svg", REPOSITORY / "docs"
+    comparisons, _ = run("benchmarks.report", "--chart", chart).split("\n\n")
+    assert comparisons in (docs / "performance.md").read_text()
+    assert chart.read_text() == (docs / "performance.svg").read_text()
