@@ -251,6 +251,27 @@ def test_a_twin_does_not_wait_for_ever(lab, step, connection, monkeypatch):
         lab.jobs.step_async.dispatch(step(), id="one")
 
 
+def test_a_slow_push_dates_a_unique_job_after_the_end_of_its_forerunner(
+    queue, connection, store_url, postgres_server
+):
+    def push(connection, **keys):
+        jobs = [NewJob(id, Header("a:b"), b"1", controls=f"u/{key}=0") for id, key in keys.items()]
+        connection.execute(*queue.driver.push_sql(queue.name, jobs))
+
+    queue.push("old", controls="u/shared=0")
+    push(connection, obstacle="other")
+    with psycopg.connect(store_url, autocommit=True) as slow, ThreadPoolExecutor(1) as threads:
+        pushing = threads.submit(push, slow, held_up="other", new="shared")
+        waits = "SELECT 1 FROM pg_locks WHERE waitstart < clock_timestamp() - interval '2ms'"
+        wait_until(lambda: postgres_server.run(waits))
+        queue.driver.cancel(queue.name, ["old"])
+        connection.rollback()
+        pushing.result()
+    old, new = queue.driver.fetch(queue.name, ["old", "new"])
+    assert (old.status, new.status) == (Status.Cancelled, Status.Waiting)
+    assert new.enqueued_at >= old.changed_at
+
+
 def test_racing_transactions_store_one_of_each_id(lab, step, store_url):
     def race(_):
         with psycopg.connect(store_url) as connection:

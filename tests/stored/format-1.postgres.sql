@@ -225,6 +225,8 @@ BEGIN
         FOR job IN SELECT jsonb_array_elements(jobs) LOOP
             holder := CASE WHEN job->>12 IS NOT NULL THEN
                 forj.take_key(for_queue, job->>12, job->>1, (job->>13)::bigint, now) END;
+            -- The key's last holder may have ended since this push began.
+            now := greatest(now, forj.clock(NULL));
             IF holder <> job->>1 THEN
                 PERFORM FROM forj.bodies WHERE queue = for_queue AND id = job->>1;
                 IF FOUND THEN holder := job->>1; END IF;
@@ -469,16 +471,16 @@ INSERT INTO forj.bodies VALUES (9, 'lab.default', 'parked', NULL, NULL, '\x7b226
 INSERT INTO forj.bodies VALUES (10, 'lab.default', 'cancelled', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
 INSERT INTO forj.bodies VALUES (11, 'lab.default', 'delayed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
 INSERT INTO forj.bodies VALUES (12, 'lab.default', 'waiting', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
-INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', 'acme', -1798198972990, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
-INSERT INTO forj.bodies VALUES (14, 'mq:lab:orders#audit.98a5ea', 'ddb3ceda-93b3-4ef5-940d-b6905fcc34b1', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393831393839373330303930393520300a226465616422');
-INSERT INTO forj.bodies VALUES (15, 'mq:lab:orders#audit.98a5ea', 'd0394a33-02bd-4f56-a874-cc8056ebf3ea', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393831393839373330303930393520300a22696e20666c6967687422');
-INSERT INTO forj.bodies VALUES (16, 'mq:lab:orders#audit.98a5ea', '666799d5-7b98-4f52-93d2-e393b0fa1816', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393831393839373330303930393520300a7b22c3a9223a5b315d7d');
-INSERT INTO forj.bodies VALUES (17, 'mq:lab:orders#billing.2e23a3', 'ddb3ceda-93b3-4ef5-940d-b6905fcc34b1', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393831393839373330303930393520300a226465616422');
-INSERT INTO forj.bodies VALUES (18, 'mq:lab:orders#billing.2e23a3', 'd0394a33-02bd-4f56-a874-cc8056ebf3ea', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393831393839373330303930393520300a22696e20666c6967687422');
-INSERT INTO forj.bodies VALUES (19, 'mq:lab:orders#billing.2e23a3', '666799d5-7b98-4f52-93d2-e393b0fa1816', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393831393839373330303930393520300a7b22c3a9223a5b315d7d');
-INSERT INTO forj.bodies VALUES (20, 'mq:lab:orders#audit.98a5ea', 'bc2da416-0eaa-41ba-810b-e4dcc90d0d95', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393831393839373330313632393620313537363830303030303030300a2264656c6179656422');
-INSERT INTO forj.bodies VALUES (21, 'mq:lab:orders#billing.2e23a3', 'bc2da416-0eaa-41ba-810b-e4dcc90d0d95', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393831393839373330313632393620313537363830303030303030300a2264656c6179656422');
-INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798198972960, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', 'acme', -1798216081451, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
+INSERT INTO forj.bodies VALUES (14, 'mq:lab:orders#audit.89b4af', '3f42012d-6e18-4884-9525-c4c9966b5ef2', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393832313630383134373935363220300a226465616422');
+INSERT INTO forj.bodies VALUES (15, 'mq:lab:orders#audit.89b4af', 'ddbdb241-4e43-40a9-9504-08df8de63f1f', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393832313630383134373935363220300a22696e20666c6967687422');
+INSERT INTO forj.bodies VALUES (16, 'mq:lab:orders#audit.89b4af', '3fd82f7c-6558-464a-b7bf-53357efa049c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393832313630383134373935363220300a7b22c3a9223a5b315d7d');
+INSERT INTO forj.bodies VALUES (17, 'mq:lab:orders#billing.802a84', '3f42012d-6e18-4884-9525-c4c9966b5ef2', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393832313630383134373935363220300a226465616422');
+INSERT INTO forj.bodies VALUES (18, 'mq:lab:orders#billing.802a84', 'ddbdb241-4e43-40a9-9504-08df8de63f1f', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393832313630383134373935363220300a22696e20666c6967687422');
+INSERT INTO forj.bodies VALUES (19, 'mq:lab:orders#billing.802a84', '3fd82f7c-6558-464a-b7bf-53357efa049c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393832313630383134373935363220300a7b22c3a9223a5b315d7d');
+INSERT INTO forj.bodies VALUES (20, 'mq:lab:orders#audit.89b4af', 'bf09f1dd-8ce0-452d-a464-e7ac9f28bd23', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393832313630383134393233333020313537363830303030303030300a2264656c6179656422');
+INSERT INTO forj.bodies VALUES (21, 'mq:lab:orders#billing.802a84', 'bf09f1dd-8ce0-452d-a464-e7ac9f28bd23', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393832313630383134393233333020313537363830303030303030300a2264656c6179656422');
+INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798216081411, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
@@ -522,49 +524,49 @@ INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
-INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.98a5ea', 'waiting', 3, true);
-INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.98a5ea', 'delayed', 1, true);
+INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.89b4af', 'waiting', 3, true);
+INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.89b4af', 'delayed', 1, true);
 INSERT INTO forj.format VALUES (1);
-INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798198972919, 1798198972936, 1798198972919, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798198972924,1798198972930,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798198972930,1798198972936,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798216081315, 1798216081346, 1798216081315, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798216081323,1798216081335,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798216081335,1798216081346,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
 ');
-INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798198972939, 1798198972935, 1798198972939, 1798198972935, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798198972936,1798198972939,"worker/3",{}]
+INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798216081352, 1798216081344, 1798216081352, 1798216081344, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798216081346,1798216081352,"worker/3",{}]
 ');
-INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798198972945, 1798198972941, 1798198972945, 1798198972941, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798198972943,1798198972945,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798216081363, 1798216081357, 1798216081363, 1798216081357, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798216081360,1798216081363,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798198974950, 1798198972947, 1798198972950, 1798198974950, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798198972948,1798198972950,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798216083379, 1798216081371, 1798216081379, 1798216083379, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798216081374,1798216081379,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798198974955, 1798198972952, 1798198972955, 1798198974955, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798198972953,1798198972955,"worker/9",{}]
+INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798216083396, 1798216081385, 1798216081396, 1798216083396, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798216081388,1798216081396,"worker/9",{}]
 ');
-INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798198972960, 1798198972957, 1798198972960, 1798198972957, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798198972958,1798198972960,"worker/11",{}]
+INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798216081411, 1798216081404, 1798216081411, 1798216081404, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798216081406,1798216081411,"worker/11",{}]
 ');
-INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798198974976, 1798198972963, 1798198972966, 1798198972963, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
-INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798198972977, 1798198972977, 1798198972977, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
-INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798198972983, 1798198972981, 1798198972983, 1798198972981, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798198974971, 1798198972970, 1798198972971, 1798198972970, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
-INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3374998972985, 1798198972985, 1798198972985, 3374998972985, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
-INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798198972989, 1798198972989, 1798198972989, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798198972990, 1798198972990, 1798198972990, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
-INSERT INTO forj.jobs VALUES (14, 3, 0, 0, 0, 3, 1798198973009, 1798198973009, 1798198973009, 0, 'mq:lab:orders#audit.98a5ea', 'ddb3ceda-93b3-4ef5-940d-b6905fcc34b1', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (15, 3, 0, 0, 0, 3, 1798198973009, 1798198973009, 1798198973009, 0, 'mq:lab:orders#audit.98a5ea', 'd0394a33-02bd-4f56-a874-cc8056ebf3ea', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (16, 3, 0, 0, 0, 3, 1798198973009, 1798198973009, 1798198973009, 0, 'mq:lab:orders#audit.98a5ea', '666799d5-7b98-4f52-93d2-e393b0fa1816', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (19, 3, 0, 0, 0, 3, 1798198973009, 1798198973009, 1798198973009, 0, 'mq:lab:orders#billing.2e23a3', '666799d5-7b98-4f52-93d2-e393b0fa1816', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (20, 5, 0, 0, 0, 3374998973016, 1798198973016, 1798198973016, 3374998973016, 0, 'mq:lab:orders#audit.98a5ea', 'bc2da416-0eaa-41ba-810b-e4dcc90d0d95', 'delayed', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (21, 5, 0, 0, 0, 3374998973016, 1798198973016, 1798198973016, 3374998973016, 0, 'mq:lab:orders#billing.2e23a3', 'bc2da416-0eaa-41ba-810b-e4dcc90d0d95', 'delayed', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (18, 3, 0, 0, 0, 1798198975025, 1798198973009, 1798198973025, 1798198973009, 0, 'mq:lab:orders#billing.2e23a3', 'd0394a33-02bd-4f56-a874-cc8056ebf3ea', 'running', 'message', NULL, '', 'ff54c4b5c8bc', '', '');
-INSERT INTO forj.jobs VALUES (17, 3, 1, 0, 0, 1798198973032, 1798198973009, 1798198973032, 1798198973009, 0, 'mq:lab:orders#billing.2e23a3', 'ddb3ceda-93b3-4ef5-940d-b6905fcc34b1', 'failed', 'message', NULL, '', '', '', '[1,"failed",1798198973025,1798198973032,"ff54c4b5c8bc",{"error":"a consumer rejected it"}]
+INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798216083435, 1798216081416, 1798216081422, 1798216081416, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
+INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798216081438, 1798216081438, 1798216081438, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
+INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798216081444, 1798216081442, 1798216081444, 1798216081442, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798216083430, 1798216081428, 1798216081430, 1798216081428, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
+INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3375016081447, 1798216081447, 1798216081447, 3375016081447, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
+INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798216081450, 1798216081450, 1798216081450, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798216081451, 1798216081451, 1798216081451, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
+INSERT INTO forj.jobs VALUES (14, 3, 0, 0, 0, 3, 1798216081480, 1798216081480, 1798216081480, 0, 'mq:lab:orders#audit.89b4af', '3f42012d-6e18-4884-9525-c4c9966b5ef2', 'waiting', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (15, 3, 0, 0, 0, 3, 1798216081480, 1798216081480, 1798216081480, 0, 'mq:lab:orders#audit.89b4af', 'ddbdb241-4e43-40a9-9504-08df8de63f1f', 'waiting', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (16, 3, 0, 0, 0, 3, 1798216081480, 1798216081480, 1798216081480, 0, 'mq:lab:orders#audit.89b4af', '3fd82f7c-6558-464a-b7bf-53357efa049c', 'waiting', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (19, 3, 0, 0, 0, 3, 1798216081480, 1798216081480, 1798216081480, 0, 'mq:lab:orders#billing.802a84', '3fd82f7c-6558-464a-b7bf-53357efa049c', 'waiting', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (20, 5, 0, 0, 0, 3375016081492, 1798216081492, 1798216081492, 3375016081492, 0, 'mq:lab:orders#audit.89b4af', 'bf09f1dd-8ce0-452d-a464-e7ac9f28bd23', 'delayed', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (21, 5, 0, 0, 0, 3375016081492, 1798216081492, 1798216081492, 3375016081492, 0, 'mq:lab:orders#billing.802a84', 'bf09f1dd-8ce0-452d-a464-e7ac9f28bd23', 'delayed', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (18, 3, 0, 0, 0, 1798216083505, 1798216081480, 1798216081505, 1798216081480, 0, 'mq:lab:orders#billing.802a84', 'ddbdb241-4e43-40a9-9504-08df8de63f1f', 'running', 'message', NULL, '', '0de0fab89894', '', '');
+INSERT INTO forj.jobs VALUES (17, 3, 1, 0, 0, 1798216081517, 1798216081480, 1798216081517, 1798216081480, 0, 'mq:lab:orders#billing.802a84', '3f42012d-6e18-4884-9525-c4c9966b5ef2', 'failed', 'message', NULL, '', '', '', '[1,"failed",1798216081505,1798216081517,"0de0fab89894",{"error":"a consumer rejected it"}]
 ');
 INSERT INTO forj.labels VALUES (13, '\xc3a9007b787d003035633462613365', 'lab.default');
 INSERT INTO forj.notes VALUES ('lab.default', 'u/digest', 'delayed', NULL);
 INSERT INTO forj.notes VALUES ('mq:lab', 'queues', '["orders"]', NULL);
-INSERT INTO forj.notes VALUES ('mq:lab:orders', 'settings', '{"max_retries":2,"max_size":9,"keeps_dead":true,"groups":{"audit":"audit.98a5ea","billing":"billing.2e23a3"}}', NULL);
+INSERT INTO forj.notes VALUES ('mq:lab:orders', 'settings', '{"max_retries":2,"max_size":9,"keeps_dead":true,"groups":{"audit":"audit.89b4af","billing":"billing.802a84"}}', NULL);
 INSERT INTO forj.parked VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.slots VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'acme', 'waiting', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.2e23a3', 'delayed', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.2e23a3', 'running', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.2e23a3', 'waiting', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.2e23a3', 'failed', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.802a84', 'delayed', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.802a84', 'running', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.802a84', 'waiting', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.802a84', 'failed', 1);
 INSERT INTO forj.waiters VALUES (9, 'lab.default', 'c//key', 50);
 SELECT pg_catalog.setval('forj.jobs_seq_seq', 21, true);
 ALTER TABLE ONLY forj.bodies

@@ -160,6 +160,8 @@ BEGIN
         FOR job IN SELECT jsonb_array_elements(jobs) LOOP
             holder := CASE WHEN job->>12 IS NOT NULL THEN
                 forj.take_key(for_queue, job->>12, job->>1, (job->>13)::bigint, now) END;
+            -- The key's last holder may have ended since this push began.
+            now := greatest(now, forj.clock(NULL));
             IF holder <> job->>1 THEN
                 PERFORM FROM forj.bodies WHERE queue = for_queue AND id = job->>1;
                 IF FOUND THEN holder := job->>1; END IF;
