@@ -20,11 +20,14 @@ def test_short_jobs_finish_and_long_ones_are_handed_back(lab, step, number):
     lab.wait_for_note("start long", times=2)
     worker.send(number)
     worker.wait_for("stopping: 3 running")
-    late = jobs.step_async.dispatch(step())
+    late = jobs.step_async.dispatch(step(label="late"))
     lab.open_gate("short")
 
     assert worker.exit_status() == 0
-    assert (short.status(), lab.outcomes(late)) == (Status.Succeeded, [])
+    assert (short.status(), late.status()) == (Status.Succeeded, Status.Waiting)
+    # A claim that was already under way may have brought it, only to hand it back.
+    assert lab.outcomes(late) in ([], [(1, "interrupted")])
+    assert "start late" not in lab.journal()
     assert [handle.status() for handle in long] == [Status.Waiting] * 2
     assert (lab.journal().count("cancelled long"), lab.journal()[-1]) == (2, "close config")
     lab.open_gate("long")
