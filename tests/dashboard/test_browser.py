@@ -29,6 +29,7 @@ def page(depot):
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent.url))
         page.clock.install()
+        expect.set_options(timeout=30_000)
         yield page
         browser.close()
     assert not faults
@@ -41,6 +42,8 @@ def test_the_main_flows(page, queue, fail):
 
     def shows(text):
         expect(page.locator("body")).to_contain_text(text)
+        # The text is there before the script, which the shortcuts and the refresh need.
+        page.wait_for_load_state()
 
     odd_id = f"../{HOSTILE}?#"
     header = Header("order:plain", tenant=HOSTILE, metadata={"k": HOSTILE})
@@ -88,7 +91,7 @@ def test_the_main_flows(page, queue, fail):
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
     page.get_by_label("Query").fill("SELECT error FROM jobs WHERE tenant IS NOT NULL")
     page.keyboard.press("Control+Enter")
-    expect(page.get_by_role("cell")).to_have_text(HOSTILE, timeout=30_000)
+    expect(page.get_by_role("cell")).to_have_text(HOSTILE)
 
     page.goto("/jobs?status=Scheduled")
     press("Next page", "link")
