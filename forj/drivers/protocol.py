@@ -29,6 +29,7 @@ WAIT_SAMPLE = 20
 # An ending wakes up to this many waiters where it leaves more room than its own slot, so that a
 # backlog makes use of a limit that has been raised.
 MOST_TURNS = 16
+SUBSCRIPTION_TICK = 0.25  # seconds between reads of a quiet subscription, which keep it alive
 
 # A job keeps the limit that it was dispatched with. Where one that ends finds a waiter with
 # another, the newer job's is noted for this long, and holds for all that are as old or older.
@@ -294,9 +295,23 @@ class Reply(Protocol[T_co]):
     def close(self) -> None: ...
 
 
+class Subscription(Protocol):
+    """What `Driver.listen` hears, for a caller that does its own waiting. Nothing here blocks."""
+
+    socket: int
+
+    def read(self) -> list[str]:
+        """The queues that were woken. Call it at once, at each tick, and when there is input."""
+
+    def close(self) -> None: ...
+
+
 @runtime_checkable
 class Prompt(Protocol):
     """A driver that can often send its two busiest calls without blocking. None is "not now"."""
+
+    def subscribe(self, queues: Sequence[str]) -> Subscription:
+        """Blocks while it connects."""
 
     def send_push(
         self, queue: str, jobs: Sequence[NewJob]

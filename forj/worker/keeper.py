@@ -1,20 +1,12 @@
-"""The threads that mind one store whatever the event loop is doing: leases, and wake-ups."""
+"""The threads that keep a store's leases, whatever the event loop is doing."""
 
-import asyncio
 import atexit
-import logging
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 
-from forj.core.errors import ForjError, Outage, QueueUnavailable
+from forj.core.errors import ForjError, QueueUnavailable
 from forj.worker.lane import Lane
-
-log = logging.getLogger("forj.worker")
-
-_RELISTEN_PAUSE = 0.5
-_REFUSED_RELISTEN_PAUSE = 30.0
 
 
 def keep_leases(lanes: list[Lane], lease: float, stop: threading.Event) -> None:
@@ -49,28 +41,3 @@ def outlast_stragglers(lanes: list[Lane]) -> None:
 
     atexit.register(finish)
     threading.Thread(target=keep, name="forj-stragglers", daemon=True).start()
-
-
-def listen(
-    lanes: list[Lane],
-    loop: asyncio.AbstractEventLoop,
-    wake: Callable[[Lane], None],
-    stop: threading.Event,
-) -> None:
-    by_name = {lane.queue.physical_name: lane for lane in lanes}
-
-    def heard(queue: str) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(wake, by_name[queue])
-
-    was_refused = False
-    while not stop.is_set():  # polling goes on whatever fails here
-        try:
-            lanes[0].queue.store.driver.listen(list(by_name), heard, stop)
-        except Outage:  # the lanes report it
-            stop.wait(_RELISTEN_PAUSE)
-        except QueueUnavailable as error:
-            if not was_refused:
-                log.warning("an idle worker will find new jobs only by polling, since %s", error)
-            was_refused = True
-            stop.wait(_REFUSED_RELISTEN_PAUSE)

@@ -18,8 +18,9 @@ from forj.worker.attempt import Attempt, Runner, Stop
 from forj.worker.burst import until_empty
 from forj.worker.chores import Chores
 from forj.worker.failures import WorkerFailed
-from forj.worker.keeper import hand_back, keep_leases, listen, outlast_stragglers
+from forj.worker.keeper import hand_back, keep_leases, outlast_stragglers
 from forj.worker.lane import Lane, new_worker_name
+from forj.worker.listener import Listener
 from forj.worker.logs import log_outcome
 from forj.worker.options import WorkerOptions
 from forj.worker.outages import OutageLog
@@ -149,7 +150,7 @@ class Worker:
         for store in {lane.queue.store for lane in self._lanes}:
             lanes = [lane for lane in self._lanes if lane.queue.store is store]
             self._parts.start_thread("leases", partial(keep_leases, lanes, self._settings.lease))
-            self._parts.start_thread("listener", partial(listen, lanes, self._loop, self._wake))
+            Listener(lanes, self._wake).start(self._parts)
         for slots in self._groups:
             self._parts.start_task("slots", slots.pump())
             if slots.can_overlap:

@@ -106,7 +106,7 @@ def test_work_goes_on_when_connections_go_silent(lab, step, use, proxy):
 
 
 def test_a_silent_subscription_is_noticed(connect, proxy, monkeypatch):
-    monkeypatch.setattr("forj.drivers.redis.server._HEARTBEAT_INTERVAL", 0.01)
+    monkeypatch.setattr("forj.drivers.redis.subscription._HEARTBEAT_INTERVAL", 0.01)
     driver = connect(f"{proxy.url}?socket_timeout=0.5").driver
     with pytest.raises(Outage, match="Timeout"):
         driver.listen(["shop.emails"], lambda queue: proxy.go_silent(), threading.Event())

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from functools import lru_cache
 from itertools import chain
+from selectors import EVENT_READ, DefaultSelector
 from typing import Any, cast
 from urllib.parse import unquote
 
@@ -17,6 +19,7 @@ from forj.core.records import (
 )
 from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
 from forj.drivers.protocol import (
+    SUBSCRIPTION_TICK,
     ChoreDone,
     Chores,
     Claim,
@@ -34,6 +37,7 @@ from forj.drivers.protocol import (
     Spread,
     SpreadOutcome,
     Stats,
+    Subscription,
     Swap,
     count_by_status,
     home_of,
@@ -173,8 +177,15 @@ class RedisDriver:
     def listen(
         self, queues: Sequence[str], wake: Callable[[str], None], stop: threading.Event
     ) -> None:
-        channels = {_key(queue, "wake"): queue for queue in queues}
-        self._server.listen(list(channels), lambda channel: wake(channels[channel]), stop)
+        with closing(self.subscribe(queues)) as subscription, DefaultSelector() as selector:
+            selector.register(subscription.socket, EVENT_READ)
+            while not stop.is_set():
+                for queue in subscription.read():
+                    wake(queue)
+                selector.select(SUBSCRIPTION_TICK)
+
+    def subscribe(self, queues: Sequence[str]) -> Subscription:
+        return self._server.subscribe({_key(queue, "wake"): queue for queue in queues})
 
     def close(self) -> None:
         self._server.close()

@@ -1,8 +1,6 @@
 """Redis as the driver sees it, on one machine or many: runs scripts, and hears wake-ups."""
 
-import threading
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
@@ -10,16 +8,15 @@ import redis
 from redis.exceptions import MovedError, NoScriptError
 
 from forj.core.errors import ConfigError, ForjError, Outage
-from forj.drivers.protocol import Reply
+from forj.drivers.protocol import Reply, Subscription
 from forj.drivers.redis.errors import explain
 from forj.drivers.redis.risks import risks
 from forj.drivers.redis.scripts import script
+from forj.drivers.redis.subscription import RedisSubscription
 from forj.drivers.redis.topologies import open_topology
 from forj.drivers.urls import StoreUrl, parse_redis_url
 
 T = TypeVar("T")
-
-_HEARTBEAT_INTERVAL = 3.0
 
 
 class Server:
@@ -75,25 +72,13 @@ class Server:
             for risk, nodes in places.items()
         ]
 
-    def listen(
-        self, channels: Sequence[str], heard: Callable[[str], None], stop: threading.Event
-    ) -> None:
+    def subscribe(self, channels: Mapping[str, str]) -> Subscription:
         """Any node will do, since a cluster passes what is published to all of them."""
         with self._explaining():
-            connection = self._topology.node(channels[0]).new_connection()
-            try:
-                connection.connect()
-                while not stop.is_set():
-                    # Subscribing again is the heartbeat: a silent connection fails to confirm.
-                    # Confirmations wake too, since work may have come before the subscription.
-                    connection.send_command("SUBSCRIBE", *channels, check_health=False)
-                    heard(connection.read_response()[1].decode())
-                    beat_at = time.monotonic() + _HEARTBEAT_INTERVAL
-                    while not stop.is_set() and time.monotonic() < beat_at:
-                        if connection.can_read(timeout=0.25):
-                            heard(connection.read_response()[1].decode())
-            finally:
-                connection.disconnect()
+            connection = self._topology.node(next(iter(channels))).new_connection()
+            connection.connect()
+        queues = {channel.encode(): queue for channel, queue in channels.items()}
+        return RedisSubscription(connection, queues, self._failure)
 
     def close(self) -> None:
         self._topology.close_idle()
