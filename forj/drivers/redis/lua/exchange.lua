@@ -10,28 +10,57 @@
 --          {index from 0, attempt, is_suspect, unknown_for} for those past a plain first attempt,
 --          the refused ids, the lost ids, has_suspects, next_due_in, next_chore_in (each -1 for
 --          never)
---include transitions.lua
---include controls.lua
 --include shortcuts.lua
 
 local token, limit, lease_ends_at = ARGV[1], tonumber(ARGV[2]), digits(now + ARGV[3])
 local takes_suspect, is_repeat = string.sub(ARGV[4], 1, 1) == '1', string.sub(ARGV[4], 2, 2) == '1'
 local max_attempts, only = tonumber(string.sub(ARGV[4], 3)), ARGV[5] ~= '' and ARGV[5]
+local count = tonumber(ARGV[6])
+local settling = {unpack(ARGV, 7, 6 + count)}
+local from, stride = 7 + count, #ARGV == 11 + count and 0 or 5
+local is_paused, is_choosy = note(PAUSED), takes_suspect or only
 local TIMED = {'running', 'retrying', 'delayed'}
+
+local function next_due_at()
+  local earliest = head('timers') or math.huge
+  for _, state in ipairs(TIMED) do earliest = math.min(earliest, head(state) or math.huge) end
+  return earliest
+end
+
+local function reply(ids, waited, unusual, refused, lost, due_at)
+  if redis.call('EXISTS', PREFIX .. 'waiting') == 1 then due_at = now end
+  local bodies = #ids > 0 and redis.call('HMGET', BODIES, unpack(ids)) or {}
+  return {
+    table.concat(ids, '\0'), bodies, waited, unusual, refused, lost,
+    is_paused and 0 or redis.call('EXISTS', PREFIX .. 'suspect'),
+    wait_for(not is_paused and due_at < math.huge and due_at), wait_for(head('chores')),
+  }
+end
+
+local is_settled = count == 0 or succeed_fresh(settling, from, stride)
+if is_settled and not (is_repeat or is_paused or is_choosy) then
+  local due_at = next_due_at()
+  if due_at > now then
+    local ids, waited = first('waiting', limit), {}
+    if #ids == 0 or start_fresh(ids, token, lease_ends_at, waited) then
+      return reply(ids, waited, {}, {}, {}, #ids > 0 and math.min(due_at, lease_ends_at) or due_at)
+    end
+  end
+end
+
+--include transitions.lua
+--include controls.lua
+
 local waited = {}
 
 local function settle_all()
-  local count, refused = tonumber(ARGV[6]), {}
-  if count == 0 then return refused end
-  local ids, from, stride = {unpack(ARGV, 7, 6 + count)}, 7 + count, #ARGV == 11 + count and 0 or 5
-  if succeed_fresh(ids, from, stride) then return refused end
-  local settled, is_settled, results = {}, {}, {}
-  for i, job in ipairs(load(ids)) do
-    local id, at = ids[i], from + stride * (i - 1)
+  local settled, seen, results, refused = {}, {}, {}, {}
+  for i, job in ipairs(load(settling)) do
+    local id, at = settling[i], from + stride * (i - 1)
     local held_by, outcome, delay, result, detail = unpack(ARGV, at, at + 4)
-    if is_held_by(job, held_by) and not is_settled[id] then
+    if is_held_by(job, held_by) and not seen[id] then
       settle(job, outcome, delay, detail)
-      settled[#settled + 1], is_settled[id] = job, true
+      settled[#settled + 1], seen[id] = job, true
       if result ~= '' then
         local n = #results
         results[n + 1], results[n + 2] = id, result
@@ -76,8 +105,8 @@ local function advance()
   return lost
 end
 
-local function candidates(state, count)
-  if not only then return load(first(state, count)) end
+local function candidates(state, most)
+  if not only then return load(first(state, most)) end
   local jobs = {}
   for _, job in ipairs(load(split(only))) do
     if job and job.state == state then jobs[#jobs + 1] = job end
@@ -108,26 +137,14 @@ local function take(state, wanted, claimed)
   end
 end
 
-local function next_due_in()
-  if redis.call('EXISTS', PREFIX .. 'waiting') == 1 then return 0 end
-  local earliest = head('timers')
-  for _, state in ipairs(TIMED) do
-    local due_at = head(state)
-    if due_at and due_at < (earliest or math.huge) then earliest = due_at end
-  end
-  return wait_for(earliest)
-end
-
-local refused = settle_all()
+local refused = is_settled and {} or settle_all()
 -- A repeat's jobs are renewed first, lest this very call take them back.
 local claimed = is_repeat and held_by_token() or {}
 for i = 1, #claimed do start(claimed[i], token, lease_ends_at) end
 write(claimed)
 local lost = advance()
-local is_paused = note(PAUSED)
 local ids, unusual = {}, {}
 if #claimed == 0 and not is_paused then
-  local is_choosy = takes_suspect or only
   ids = is_choosy and {} or first('waiting', limit)
   if is_choosy or (#ids > 0 and not start_fresh(ids, token, lease_ends_at, waited)) then
     ids, waited = {}, {}
@@ -144,9 +161,4 @@ for i = 1, #claimed do
     unusual[#unusual + 1] = {i - 1, job.attempts + 1, is_suspect(job) and 1 or 0, unknown_for}
   end
 end
-local bodies = #ids > 0 and redis.call('HMGET', BODIES, unpack(ids)) or {}
-return {
-  table.concat(ids, '\0'), bodies, waited, unusual, refused, lost,
-  is_paused and 0 or redis.call('EXISTS', PREFIX .. 'suspect'),
-  is_paused and -1 or next_due_in(), wait_for(head('chores')),
-}
+return reply(ids, waited, unusual, refused, lost, next_due_at())

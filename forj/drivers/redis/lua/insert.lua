@@ -1,24 +1,3 @@
--- As shortcuts.lua does, for jobs that are new, ready, and have nothing but a priority.
-local function insert_fresh(ids, stored, bodies_at, priority, sequence)
-  local seen, fields, entries = {}, pair_lists(ids)
-  local bodies = pair_lists(ids)
-  local rest = ' ' .. NOW .. ' ' .. NOW .. ' ' .. NOW .. ' 0 0 0 0  \n'
-  for i = 1, #ids do
-    local id, rank = ids[i], string.format('%s%013d', priority, sequence + i)
-    if stored[i] or seen[id] then return false end
-    seen[id] = true
-    fields[2 * i - 1], fields[2 * i] = id, 'waiting ' .. rank .. rest
-    entries[2 * i - 1], entries[2 * i] = rank, id
-    bodies[2 * i - 1], bodies[2 * i] = id, ARGV[bodies_at + i]
-  end
-  stamp_format()
-  redis.call('HSET', BODIES, unpack(bodies))
-  redis.call('HSET', JOBS, unpack(fields))
-  if needs_waking('waiting') then wake_workers() end
-  redis.call('ZADD', PREFIX .. 'waiting', unpack(entries))
-  return true
-end
-
 -- Store the jobs in ARGV after `offset`: their number, their ids and their bodies; then filing,
 -- delay, time and controls, for each, or once for them all.
 -- A filing is two digits of priority; then, if the job has either, its tenant and its labels, each
@@ -30,8 +9,6 @@ local function insert(offset)
   local ids, stride = {unpack(ARGV, offset + 2, bodies_at)}, #ARGV == from + 3 and 0 or 4
   local stored = redis.call('HMGET', BODIES, unpack(ids))
   local sequence = redis.call('HINCRBY', META, 'sequence', count) - count
-  local is_plain = stride == 0 and #ARGV[from] == 2 and table.concat(ARGV, '', from + 1) == '00'
-  if is_plain and insert_fresh(ids, stored, bodies_at, ARGV[from], sequence) then return {} end
 
   local jobs, bodies, pushed, duplicates, labelled = {}, {}, {}, {}, {}
   for i = 1, count do

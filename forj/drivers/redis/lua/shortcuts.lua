@@ -1,6 +1,8 @@
 -- Most jobs have no controls, and succeed at their first attempt. For a batch of only such jobs,
 -- these edit the stored text directly, to the same effect as `start` and `settle` in half the time.
 -- Each returns false, having written nothing, if any job is of another kind.
+--
+-- A script tries them before it includes the rest, since it makes its functions anew at each run.
 
 -- With no tenant, such a job's text has a fixed length, and these are the places of its times.
 local CHANGED_AT, DUE_AT, FRESH = 39, 52, ' 0 0 0 0  '

@@ -7,10 +7,13 @@
 
 local function store_in(KEYS)
 --include layout.lua
+--include insert_fresh.lua
+  if not insert_fresh(4) then
 --include transitions.lua
 --include controls.lua
 --include insert.lua
-  insert(4)
+    insert(4)
+  end
   wake_workers() -- also where others wait, since a consumer with a filter may have passed them
 end
 
