@@ -30,10 +30,10 @@ from forj.queues.manager import Queue
 from forj.queues.roster import ROSTER, read_roster
 from forj.queues.settings import QueueSettings
 from forj.queues.store import Store, patiently
+from forj.queues.trimming import Trimmer
 
 # Acknowledged messages stay a moment, for a repeated publish to find, and to give the throughput.
 _KEPT = Retention(age=60_000, limit=1_000, spared_age=5_000)
-_TRIM_INTERVAL = 1.0
 _CLOCK_MARGIN = 100
 _LONGEST_ERROR = 2_000
 
@@ -67,7 +67,7 @@ class Group:
         self.definition = definition
         self._physical = physical = f"{home}#{tag}"
         self._driver = store.driver
-        self._trim_at = 0.0
+        self._trimmer = Trimmer(self._trim, _KEPT)
         settings = QueueSettings(QueueSpec(name=self.name), store.url, physical, 1)
         self.queue = Queue(settings, store, self.name, physical)
 
@@ -79,7 +79,7 @@ class Group:
         expires_at = time.time_ns() // 1_000_000 + lease
         found = self._exchange([], claim)
         if found.lost:
-            self.trim_if_due()
+            self._trim_after(len(found.lost))
         attempts = {job.attempt for job in found.claimed}
         tickets = {n: Ticket(self.tag, claim.token, n, expires_at) for n in attempts}
         taken, texts = [], {n: f"{ticket}~" for n, ticket in tickets.items()}
@@ -138,7 +138,7 @@ class Group:
             settlements += [tuple.__new__(Settlement, (each, *rest)) for each in ids]
         for start in range(0, len(settlements), STEP):
             refused += len(self._exchange(settlements[start : start + STEP], self._claim()).refused)
-        self.trim_if_due()
+        self._trim_after(len(settlements))
         return len(settlements) - refused
 
     def restore(self, ids: Sequence[str]) -> None:
@@ -161,13 +161,6 @@ class Group:
         while len(self._exchange([], self._claim()).lost) == STEP:
             pass
 
-    def trim_if_due(self) -> None:
-        if (now := time.monotonic()) >= self._trim_at:
-            self._trim_at = now + _TRIM_INTERVAL
-            retention = _KEPT._replace(failed_age=None if self.definition.keeps_dead else 0)
-            if patiently(partial(self._driver.trim, self._physical, retention)) == STEP:
-                self._trim_at = now
-
     def rows(self, path: Path, parts: Sequence[Part] = (), size: int = STEP) -> Iterator[list[Row]]:
         page = self._page(path, parts, None, size)
         yield page.items
@@ -177,7 +170,7 @@ class Group:
 
     def stats(self) -> GroupStats:
         self.advance()
-        self.trim_if_due()
+        self._trim_after(0)
         stats = patiently(partial(self._driver.stats, self._physical))
         counts, seconds = stats.counts, _KEPT.age / 1_000
         if counts[Status.Succeeded] >= _KEPT.limit:
@@ -225,6 +218,15 @@ class Group:
         roster = patiently(partial(self._driver.note, self._physical, ROSTER)).text
         patiently(partial(self._driver.swap, self._physical, Swap(ROSTER, roster, None)))
         patiently(partial(self._driver.trim, self._physical, Retention(0, 0, 0)))
+
+    def _trim_after(self, ended: int) -> None:
+        self._trimmer.count_settled(ended)
+        if self._trimmer.is_due(is_settling=True):
+            self._trimmer.trim()
+
+    def _trim(self, retention: Retention) -> int:
+        retention = retention._replace(failed_age=None if self.definition.keeps_dead else 0)
+        return patiently(partial(self._driver.trim, self._physical, retention))
 
     def _settlement(self, verdict: Verdict) -> Settlement:
         (_, token, attempt, _), outcome, error = verdict

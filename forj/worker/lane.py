@@ -17,10 +17,10 @@ from forj.drivers.protocol import STEP, Claim, Exchange, Lease, Reply
 from forj.queues.inline import Inline
 from forj.queues.manager import Queue
 from forj.queues.throughput import AttemptCounts
+from forj.queues.trimming import Trimmer, retention_of
 from forj.worker.attempt import Attempt, Runner, Stop
 from forj.worker.chores import Chores
 from forj.worker.outages import OutageLog
-from forj.worker.trimming import Trimmer, retention_of
 
 log = logging.getLogger("forj.worker")
 

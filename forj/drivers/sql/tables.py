@@ -88,7 +88,7 @@ class QueueTables:
     def first(self, state: State, limit: int, up_to: int = FOREVER) -> list[Job]:
         """The jobs at the head of a state, as far as the position `up_to`."""
         condition = "state = ? AND position <= ? ORDER BY position, seq LIMIT ?"
-        return self._load(condition, (state, up_to, limit)) if limit > 0 else []
+        return self._load(condition, (state, up_to, limit))
 
     def ended_by(self, state: State, limit: int, time: int) -> list[Ended]:
         rows = self._transaction.query(

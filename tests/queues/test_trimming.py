@@ -3,7 +3,7 @@
 import pytest
 
 from forj.drivers.protocol import STEP, Retention
-from forj.worker import trimming
+from forj.queues import trimming
 
 STEP_SECONDS, EXCHANGE_SECONDS = 0.02, 0.005
 

@@ -1,4 +1,4 @@
-"""When a worker applies a queue's retention."""
+"""When a worker or a consumer applies a queue's retention."""
 
 import math
 from collections.abc import Callable
