@@ -9,6 +9,7 @@ import pytest
 from forj import Status
 from forj.core.errors import Outage
 from forj.drivers.protocol import Lease
+from forj.drivers.sql.transitions import Job
 from forj.drivers.turns import Turns
 from tests.drivers.queue import HOUR
 from tests.support.load import Load
@@ -155,3 +156,18 @@ def test_everything_works_through_pgbouncer_in_transaction_mode(lab, step, use, 
         assert not any("unavailable" in worker.log for worker in workers)
         locks = "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory'"
         assert postgres_server.run(locks) == [(0,)]
+
+
+def test_a_cancel_keeps_a_renewal_that_was_made_beside_it(queue, monkeypatch):
+    queue.push("a")
+    queue.claim(lease=1)
+    cancel = Job.cancel
+
+    def cancel_after_a_renewal(job, now):  # the job has been read, and is yet to be saved
+        queue.driver.renew(queue.name, [Lease("a", queue.tokens["a"], "3/4")], HOUR)
+        return cancel(job, now)
+
+    monkeypatch.setattr(Job, "cancel", cancel_after_a_renewal)
+    assert queue.driver.cancel(queue.name, ["a"]) == ["a"]
+    assert (queue.exchange().lost, queue.record("a").progress) == ([], (3, 4))
+    assert queue.driver.renew(queue.name, [Lease("a", queue.tokens["a"])], HOUR).cancelled

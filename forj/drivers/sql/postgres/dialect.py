@@ -62,6 +62,12 @@ class _Tables(QueueTables):
         super().delete(jobs)
         self._has_deleted |= bool(jobs)
 
+    def _update(self, jobs: Sequence[Job]) -> None:
+        """One that stays running is being cancelled, and a renewal may have written the rest."""
+        marks = [(job.cancelling, job.seq) for job in jobs if job.state == "running"]
+        self._transaction.execute_many("UPDATE forj.jobs SET cancelling = ? WHERE seq = ?", marks)
+        super()._update([job for job in jobs if job.state != "running"])
+
     def _count_tenants(self, changes: Sequence[tuple[Any, ...]]) -> None:
         sql = "INSERT INTO forj.tenant_deltas VALUES (?, ?, ?, ?)"
         self._transaction.execute_many(sql, changes)
