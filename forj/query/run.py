@@ -70,6 +70,10 @@ class Query:
                 )
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 raise InvalidOption(f"the parameter ${number} must fit in 64 bits; pass it as text")
+        named = set(re.findall(r"\$\d+", self.sql))
+        for number in range(1, len(self.parameters) + 1):
+            if f"${number}" not in named:
+                raise QueryError(f"the query has no ${number}; use that parameter, or leave it out")
         if not (timeout := to_seconds(self.timeout, "the time limit")):
             raise InvalidOption("the time limit must be above 0")
         return Request(

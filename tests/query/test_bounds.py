@@ -70,6 +70,14 @@ def test_a_wrong_query_gets_the_engines_hint(kiosk, sql, message):
 
 
 @pytest.mark.parametrize(
+    ("sql", "unused"), [("SELECT 1", 1), ("SELECT $1", 2), ("SELECT $2", 1), ("SELECT $1, $20", 2)]
+)
+def test_a_parameter_that_would_filter_nothing_is_refused(kiosk, sql, unused):
+    with pytest.raises(forj.QueryError, match=rf"the query has no \${unused};"):
+        kiosk.jobs.sql(sql, ["acme", "Failed"])
+
+
+@pytest.mark.parametrize(
     "options",
     [
         {"parameters": "acme"},

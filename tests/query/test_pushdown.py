@@ -161,7 +161,8 @@ def test_every_query_equals_itself_on_a_full_scan(kiosk, store_url):
     ],
 )
 def test_explain_names_the_path(kiosk, sql, shown):
-    assert shown in kiosk.plan(f"SELECT * FROM {sql}", "acme")
+    parameters = ["acme"] if "$1" in sql else []
+    assert shown in kiosk.plan(f"SELECT * FROM {sql}", *parameters)
 
 
 @pytest.mark.parametrize(
