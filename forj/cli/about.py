@@ -6,7 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from forj.cli.invocation import Invocation
+from forj.cli.options import queue_option
 from forj.cli.output import JsonFlag, columns, show, show_json, tell
+from forj.cli.terminal import show_table
 from forj.core.durations import format_duration
 from forj.core.errors import InvalidOption
 from forj.ops.about import describe_app
@@ -17,10 +19,7 @@ Emit = StrEnum("Emit", "systemd")
 def about(
     context: typer.Context,
     emit: Annotated[Emit | None, typer.Option(help="Print a unit for each queue instead.")] = None,
-    queues: Annotated[
-        list[str] | None,
-        typer.Option("-q", "--queue", metavar="NAME", help="With --emit: only this queue's."),
-    ] = None,
+    queues: Annotated[list[str] | None, queue_option("With --emit: only this queue's.")] = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show the queues, the jobs, and what a supervisor needs to know.
@@ -46,7 +45,10 @@ def about(
         show(columns((key.replace("_", " "), queue[key]) for key in keys))
     show("\nJobs")
     rows = [(j["name"], j["queue"], j["retries"], _timeout(j), j["handler"]) for j in facts["jobs"]]
-    show(columns([("name", "queue", "retries", "timeout", "handler"), *rows]) if rows else "  none")
+    if rows:
+        show_table(("name", "queue", "retries", "timeout", "handler"), rows)
+    else:
+        show("  none")
     shutdown, prefix = facts["shutdown"], Invocation.of(context).app.variable_prefix
     show("\nShutdown")
     show(

@@ -16,12 +16,12 @@ def _job_names(context: typer.Context) -> list[str]:
     return list(context.obj.app.jobs_by_name) if isinstance(context.obj, Invocation) else []
 
 
-def _queue_option(help: str) -> object:
+def queue_option(help: str) -> object:
     return typer.Option("-q", "--queue", metavar="NAME", help=help, autocompletion=_queue_names)
 
 
-Queues = Annotated[list[str] | None, _queue_option("Repeatable. [default: all]")]
-InQueue = Annotated[str | None, _queue_option("Look only here.")]
+Queues = Annotated[list[str] | None, queue_option("Repeatable. [default: all]")]
+InQueue = Annotated[str | None, queue_option("Look only here.")]
 QueueName = Annotated[str, typer.Argument(metavar="NAME", autocompletion=_queue_names)]
 JobName = Annotated[str, typer.Argument(metavar="NAME", autocompletion=_job_names)]
 JobNameFilter = Annotated[

@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from forj.cli.invocation import Invocation
-from forj.cli.options import Queues
-from forj.cli.output import JsonFlag, columns, show, show_json, tell
+from forj.cli.options import Queues, queue_option
+from forj.cli.output import JsonFlag, show_json, tell
+from forj.cli.terminal import show_table
 from forj.core.durations import format_duration, to_seconds
 from forj.core.errors import InvalidOption
 
@@ -49,7 +50,7 @@ def probe(
     if as_json:
         show_json(findings)
     elif any(finding["outcome"] != "unreachable" for finding in findings):
-        show(columns([("queue", "probe", "worker", "waited", "ran"), *map(_probe_row, findings)]))
+        show_table(("queue", "probe", "worker", "waited", "ran"), [*map(_probe_row, findings)])
     problems = [_problem(finding) for finding in findings if not finding["ok"]]
     for problem in dict.fromkeys(problems):
         tell(f"error: {problem}")
@@ -78,10 +79,7 @@ def health(
         bool, typer.Option("--live", help="Check liveness only, which no store's outage fails.")
     ] = False,
     queues: Annotated[
-        list[str] | None,
-        typer.Option(
-            "-q", "--queue", metavar="NAME", help="Require a worker for this queue. Repeatable."
-        ),
+        list[str] | None, queue_option("Require a worker for this queue. Repeatable.")
     ] = None,
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a worker may take to answer.")
@@ -102,8 +100,7 @@ def health(
     if as_json:
         show_json(found)
     elif found["processes"]:
-        rows = map(_health_row, found["processes"])
-        show(columns([("pid", "process", "queues", "state"), *rows]))
+        show_table(("pid", "process", "queues", "state"), [*map(_health_row, found["processes"])])
     if not found["live" if live else "ready"]:
         tell(f"error: not {'ready' if found['live'] else 'live'}: {found['reason']}")
         raise typer.Exit(1)

@@ -170,6 +170,14 @@ def test_tables_are_rich_only_on_a_terminal_and_text_stays_text(lab):
     assert ("[red]id" in screen, "\x1b" in screen) == (True, False)
 
 
+@on_stores("sqlite")
+@pytest.mark.parametrize("command", ["about", "probe", "health"])
+def test_the_commands_about_workers_have_rich_tables_too(lab, command):
+    lab.worker()
+    status, screen = on_a_terminal(lab, command)
+    assert (status, "───" in screen, "───" in lab.app(command).stdout) == (0, True, False)
+
+
 @on_stores("memory")
 def test_an_empty_answer_from_memory_says_that_it_means_nothing(lab):
     shown = lab.app("queue:failed")

@@ -70,3 +70,12 @@ def test_an_error_points_at_its_key(project, text, position):
     with pytest.raises(BuildFailed) as raised:
         load_project(project.root)
     assert [str(found.site) for found in raised.value.diagnostics] == [f"pyproject.toml:{position}"]
+
+
+def test_the_lock_covers_every_app_and_says_so(shop):
+    initialise(shop.root, None, [])
+    initialise(shop.root, "admin", ["backoffice"])
+    assert "covers every app" in shop.forj("lock", "--app", "admin").stderr
+    again = shop.forj("lock")
+    assert (again.stdout, again.stderr) == ("forj.lock is up to date.\n", "")
+    assert 'did you mean "admin"' in shop.forj("--app", "admni", "check", status=2).stderr
