@@ -32,9 +32,9 @@ def test_a_worker_runs_jobs_over_tls(lab, step, use, start, connect, tls):
     (options, query), port = tls, free_port()
     server = start(*options, "--tls-port", str(port))
     use(f"rediss://127.0.0.1:{port}{query}")
-    lab.worker("-q", "default")
+    lab.start_without_polling()
     wait_until(server.client.pubsub_channels)
-    assert lab.jobs.step_async.dispatch(step()).result(timeout=30) == "job"
+    lab.assert_woken(step())
     with pytest.raises(QueueUnavailable, match=r"certificate that is not trusted.*ssl_ca_certs"):
         connect(f"rediss://127.0.0.1:{port}").counts()
 

@@ -56,5 +56,18 @@ class Lab(Project):
         source = f"{dedent(patch)}\nfrom lab.wiring.worker import main\nmain()"
         return self.spawn(sys.executable, "-c", source, *arguments, env=env)
 
+    def assert_woken(self, payload):
+        """Each job after the first finds the worker idle, so one that never polls must be woken."""
+        for _ in range(3):
+            assert self.jobs.step_async.dispatch(payload).result(timeout=30) == "job"
+
+    def start_without_polling(self, patch=""):
+        never = """
+            from forj.drivers.redis import subscription
+            from forj.worker import lane
+            lane._POLL_INTERVAL = subscription._HEARTBEAT_INTERVAL = 3_600
+        """
+        return self.start_patched(dedent(never) + patch, "worker", env={"QUEUE_LEASE": "1h"})
+
     def burst(self, *arguments, **options):
         return self.app("worker", "--burst", *arguments, **options)
