@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from forj.core.errors import Outage
+from forj.core.errors import ForjError, Outage
 from forj.drivers.protocol import Reply
 
 T = TypeVar("T")
@@ -26,21 +26,23 @@ class Inline(Generic[T, R]):
         self._lock = threading.Lock()
         self._is_over = False
         self._answer: R | None = None
+        self._refusal: ForjError | None = None
 
     async def answer(self) -> R | None:
-        """None if it has failed, perhaps after it took effect."""
+        """None after an outage, which may have come after the call took effect."""
         loop, reply = self._loop, self._reply
         loop.add_reader(reply.socket, self._on_readable)
-        timer = loop.call_later(reply.timeout, self._end)
+        self._timer = loop.call_later(reply.timeout, self._on_silence)
         try:
             await self._done
-            self._read()  # a loop that was blocked may hear its timer first
         finally:
-            timer.cancel()
+            self._timer.cancel()
             with self._lock, suppress(RuntimeError):  # the loop has closed
                 self._is_over = True
                 loop.remove_reader(reply.socket)
                 reply.close()
+        if self._refusal is not None:
+            raise self._refusal
         return self._answer
 
     def rescue(self) -> None:
@@ -52,6 +54,13 @@ class Inline(Generic[T, R]):
     def _on_readable(self) -> None:
         if self._read():
             self._end()
+        else:  # the timeout is for silence, and a large reply may take longer
+            self._timer.cancel()
+            self._timer = self._loop.call_later(self._reply.timeout, self._on_silence)
+
+    def _on_silence(self) -> None:
+        """A loop that was blocked may hear its timer first, so the socket gets one more turn."""
+        self._timer = self._loop.call_later(0.001, self._end)
 
     def _end(self) -> None:
         if not self._done.done():
@@ -64,4 +73,6 @@ class Inline(Generic[T, R]):
                     self._is_over, self._answer = True, self._then(found)
             except Outage:
                 self._is_over = True
+            except ForjError as error:
+                self._is_over, self._refusal = True, error
             return self._is_over

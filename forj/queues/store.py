@@ -2,14 +2,17 @@
 
 import asyncio
 import copy
+import math
 import os
 import threading
 import time
 import weakref
+from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -25,6 +28,7 @@ H = TypeVar("H", bound=Hashable)
 STEP_BYTES = 4 * 2**20  # the payload bytes at which a push is full
 
 _PATIENCE = 2.5  # a call is repeated while less time than this has passed
+_LONGEST_PAUSE = 0.25
 _IDLE_THREAD_LIFE = 10.0
 
 
@@ -39,13 +43,14 @@ def patiently(call: Callable[[], T]) -> T:
             if time.monotonic() + pause >= give_up_at:
                 raise
         time.sleep(pause)
-        pause = min(pause * 2, 0.25)
+        pause = min(pause * 2, _LONGEST_PAUSE)
 
 
 @dataclass(slots=True)
 class _Call:
     future: "asyncio.Future[Any]"
     function: Callable[[], object]
+    made_at: float = 0.0
 
 
 @dataclass(slots=True)
@@ -54,6 +59,7 @@ class _Push:
     send: Callable[[Any, Sequence[NewJob]], Mapping[int, object]]
     target: Hashable
     jobs: Sequence[NewJob]
+    made_at: float = 0.0
 
 
 class Store:
@@ -108,6 +114,7 @@ class Store:
         self._pushing = 0  # only a hint, so threads may race for it
 
     def _submit(self, request: _Call | _Push) -> "asyncio.Future[Any]":
+        request.made_at = time.monotonic()
         with self._lock:
             if not self._has_thread:
                 threading.Thread(target=self._serve, name="forj-io", daemon=True).start()
@@ -129,21 +136,28 @@ class Store:
         return [self._requests.get_nowait() for _ in range(self._requests.qsize())]
 
     def _run(self, requests: list[_Call | _Push]) -> None:
-        steps = _merge(requests)
-        for index, step in enumerate(steps):
+        steps, failing_since = deque(_merge(requests)), math.inf
+        while steps:
+            step, began = steps.popleft(), time.monotonic()
             try:
                 _resolve(step, self._answer(step))
             except Outage as error:
-                # Each of the rest would take seconds to learn the same.
-                failed = [request for rest in steps[index:] for request in rest]
-                failed += self._take_waiting()
-                _resolve(failed, [copy.copy(error) for _ in failed])
-                return
+                failing_since = min(failing_since, began)
+                # Each would take seconds to learn the same, but one cut says nothing of the rest.
+                too_early = time.monotonic() - _PATIENCE + _LONGEST_PAUSE
+                hopeful: list[_Call | _Push] = []
+                for each in [*chain.from_iterable(steps), *self._take_waiting()]:
+                    is_hopeless = max(each.made_at, failing_since) <= too_early
+                    (step if is_hopeless else hopeful).append(each)
+                _resolve(step, [copy.copy(error) for _ in step])
+                steps = deque(_merge(hopeful))
+                continue
             except BaseException as error:  # or every later caller would wait for ever
                 if isinstance(error, TwinPending) and len(step) > 1:
                     steps += [[push] for push in step]  # so that only the twin is held up
-                    continue
-                _resolve(step, [error, *(copy.copy(error) for _ in step[1:])])
+                else:
+                    _resolve(step, [error, *(copy.copy(error) for _ in step[1:])])
+            failing_since = math.inf
 
     def _answer(self, step: list[Any]) -> list[object]:
         if isinstance(step[0], _Call):

@@ -132,7 +132,8 @@ class Slots:
             return lane.retry_at
         if not self._room():
             return math.inf
-        return 0.0 if lane.has_suspects and self._allowance.suspects else lane.poll_at
+        wants_suspect = lane.has_suspects and self._allowance.suspects
+        return lane.retry_at if wants_suspect else max(lane.poll_at, lane.retry_at)
 
     async def _round(self) -> None:
         now = time.monotonic()

@@ -1,13 +1,19 @@
 """Lost replies, restarts, silence, demotion, and a Redis that is full."""
 
 import asyncio
+import socket
 import threading
+import time
+from contextlib import suppress
 
 import pytest
+import uvloop
 
-from forj import QueueUnavailable, Status
+from forj import ConfigError, QueueUnavailable, Status
 from forj.core.errors import Outage
 from forj.drivers.protocol import STEP
+from forj.messages import SyncMessages
+from forj.queues.inline import Inline
 from tests.support.load import Load
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_until
@@ -213,3 +219,57 @@ def test_a_clock_ten_minutes_off_changes_no_delay_or_lease(
         Status.Running,
         [],
     )
+
+
+def test_an_awaited_push_that_fails_halfway_is_not_taken_for_stored(lab, step, use, start):
+    from lab.wiring import Jobs
+
+    use((server := start()).url)
+
+    async def main():
+        async with Jobs() as jobs:
+            await jobs.step_async.dispatch(step())  # so that the next goes from the loop
+            server.client.execute_command("ACL", "SETUSER", "default", "-zadd")
+            with pytest.raises(QueueUnavailable, match="extend the user's ACL"):
+                await jobs.step_async.dispatch(step())
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
+def test_a_reply_that_keeps_coming_outlasts_the_timeout_and_a_blocked_loop(run):
+    class Trickle:
+        timeout, received = 0.5, b""
+
+        def read(self):
+            with suppress(BlockingIOError):
+                self.received += ours.recv(100)
+            return self.received if self.received.endswith(b".") else None
+
+        def close(self):
+            ours.close()
+
+    async def main():
+        loop = asyncio.get_running_loop()
+        loop.call_soon(time.sleep, 0.6)
+        for number, byte in enumerate(b"slowly.", 1):
+            loop.call_later(number * 0.15, theirs.send, bytes([byte]))
+        return await Inline(reply, bytes.decode).answer()
+
+    (ours, theirs), reply = socket.socketpair(), Trickle()
+    ours.setblocking(False)
+    reply.socket = ours.fileno()
+    with theirs:
+        assert run(main()) == "slowly."
+
+
+def test_a_publish_to_a_group_of_a_newer_format_is_refused_for_all(start):
+    server = start()
+    with SyncMessages(url=server.url, app="shop") as mq:
+        mq.create_queue("orders", consumer_groups=["audit", "billing"])
+        mq.publish("orders", 1)
+        groups = server.client.keys("*}#*:meta")
+        server.client.hset(max(groups), "format", 2)
+        with pytest.raises(ConfigError, match="newer forj"):
+            mq.publish("orders", 2)
+    assert [server.client.hlen(meta.replace(b":meta", b":jobs")) for meta in groups] == [1, 1]

@@ -13,6 +13,7 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
+from forj.core.errors import ForjError
 from forj.drivers.redis.replies import LARGEST_COMMAND, RedisReply
 from forj.drivers.turns import Turns
 from forj.drivers.urls import Address, RedisUrl
@@ -76,7 +77,9 @@ class Node:
         finally:
             turns.release()
 
-    def send(self, decode: Callable[[Any], T], *command: Any) -> RedisReply[T] | None:
+    def send(
+        self, decode: Callable[[Any], T], explain: Callable[[Exception], ForjError], *command: Any
+    ) -> RedisReply[T] | None:
         """Only a small command, and only on a plain connection that is open and idle."""
         if self._connection_class is not redis.Connection or not self._options["socket_timeout"]:
             return None
@@ -85,7 +88,7 @@ class Node:
             return None
         if (connection := self._take())._sock is None:
             return None
-        reply = RedisReply(connection, packed, decode, self._give_back)
+        reply = RedisReply(connection, packed, decode, explain, self._give_back)
         if not reply.is_sent:  # or only in part, which Redis will discard
             reply.close()
         return reply if reply.is_sent else None

@@ -6,8 +6,11 @@ from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import hiredis
+import redis
+from redis.connection import DefaultParser
+from redis.exceptions import MovedError, NoScriptError
 
-from forj.core.errors import Outage
+from forj.core.errors import ForjError, Outage
 
 T = TypeVar("T")
 
@@ -15,20 +18,26 @@ LARGEST_COMMAND = 16_384  # which an idle socket's buffer takes at once
 _CHUNK = 65_536
 
 
+def new_reader() -> hiredis.Reader:
+    """It raises and returns redis-py's errors."""
+    return hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
+
+
 class RedisReply(Generic[T]):
-    """Any trouble is an `Outage`. The blocking call that follows finds its cause."""
+    """A broken connection is an `Outage`. The blocking call that follows finds its cause."""
 
     def __init__(
         self,
         connection: Any,
         command: bytes,
         decode: Callable[[Any], T],
+        explain: Callable[[Exception], ForjError],
         give_back: Callable[[Any], None],
     ) -> None:
         self.socket: int = connection._sock.fileno()  # which a timeout has made non-blocking
         self.timeout: float = connection.socket_timeout
         self._connection, self._decode, self._give_back = connection, decode, give_back
-        self._reader = hiredis.Reader()
+        self._explain, self._reader = explain, new_reader()
         self._is_whole = self.is_sent = False
         with suppress(OSError):
             self.is_sent = os.write(self.socket, command) == len(command)
@@ -41,11 +50,13 @@ class RedisReply(Generic[T]):
                 self._reader.feed(data)
         except BlockingIOError:
             return None
-        except (OSError, hiredis.ProtocolError) as error:
+        except (OSError, redis.InvalidResponse) as error:
             raise Outage(str(error)) from error
         self._is_whole = True
-        if isinstance(answer, hiredis.ReplyError):
+        if isinstance(answer, NoScriptError | MovedError):
             raise Outage(str(answer))
+        if isinstance(answer, Exception):  # a repeat could take what it wrote halfway for success
+            raise self._explain(answer) from answer
         return self._decode(answer)
 
     def close(self) -> None:

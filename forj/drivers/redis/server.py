@@ -45,7 +45,8 @@ class Server:
     ) -> Reply[T] | None:
         if (node := self._topology.known_node(key)) is None:
             return None
-        return node.send(decode, "EVALSHA", script(name).sha, *self._declared(key), *arguments)
+        command = ("EVALSHA", script(name).sha, *self._declared(key), *arguments)
+        return node.send(decode, self._failure, *command)
 
     def keys(self, pattern: str) -> list[str]:
         found: list[str] = []

@@ -8,9 +8,9 @@ from typing import Any, cast
 
 import hiredis
 import redis
-from redis.connection import DefaultParser
 
 from forj.core.errors import ForjError
+from forj.drivers.redis.replies import new_reader
 
 _HEARTBEAT_INTERVAL = 3.0
 _CHUNK = 16_384  # a whole TLS record, or its rest would wait unseen by whoever watches the socket
@@ -33,7 +33,7 @@ class RedisSubscription:
         self._stream = connection._sock
         self._stream.setblocking(False)
         self.socket: int = self._stream.fileno()
-        self._reader = hiredis.Reader(redis.InvalidResponse, DefaultParser.parse_error)
+        self._reader = new_reader()
         self._beat_at, self._answer_by = -math.inf, math.inf
 
     def read(self) -> list[str]:

@@ -15,10 +15,13 @@ local PREFIX = string.sub(KEYS[1], 1, -5)
 local META, BODIES, JOBS, RESULTS = KEYS[1], PREFIX .. 'bodies', PREFIX .. 'jobs', PREFIX .. 'results'
 local NOTES = PREFIX .. 'notes'
 
-local format = redis.call('HGET', META, 'format')
-if format and tonumber(format) > FORMAT_VERSION then
-  return redis.error_reply('NEWERFORMAT ' .. format)
+local function known_format(meta)
+  local format = redis.call('HGET', meta, 'format')
+  if format and tonumber(format) > FORMAT_VERSION then error({err = 'NEWERFORMAT ' .. format}) end
+  return format
 end
+
+local format = known_format(META)
 
 local function stamp_format()
   if not format then redis.call('HSET', META, 'format', FORMAT_VERSION) end

@@ -19,6 +19,7 @@ end
 
 local metas, capacity, refusal = split(ARGV[3]), tonumber(ARGV[4]), false
 for _, meta in ipairs(metas) do
+  known_format(meta) -- before any of them is written to
   local prefix = string.sub(meta, 1, -5)
   if redis.call('HEXISTS', prefix .. 'jobs', ARGV[6]) == 1 then return 'stored' end
   if capacity > 0 then
