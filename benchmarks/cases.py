@@ -115,10 +115,12 @@ CASES = {
             **_at(drain, "huey", 3_000, 1, **SQLITE),
             "forj": Trial(drain, "forj", 30_000, **SQLITE),
             **_at(drain, "huey", 3_000, 4, **SQLITE),
+            "matched huey": Trial(drain, "huey", 6_000, 1, "matched", **SQLITE),
             "forj, single": Trial(single, "forj", 2_000, **SQLITE),
         },
         [
             Row("SQLite drain", "forj", "jobs_s", PEERS, 5),
+            Row("SQLite drain, huey syncing as forj does", "forj", "jobs_s", ("matched",)),
             Row("SQLite, one dispatch at a time", "forj, single", "dispatch_s", PEERS),
         ],
     ),

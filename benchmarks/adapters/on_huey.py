@@ -3,7 +3,8 @@
 import time
 
 from huey import RedisHuey, SqliteHuey
-from probe import PAUSE, URL, hit
+from huey.storage import SqliteStorage
+from probe import PAUSE, URL, VARIANT, hit
 
 if URL.startswith("sqlite"):
     huey = SqliteHuey("bench", filename=URL.removeprefix("sqlite:///"), results=False)
@@ -22,5 +23,18 @@ def enqueue(payload):
     job(**payload)
 
 
+def sync_as_forj_does():
+    """huey syncs every removal to disk. Its one option would leave dispatches unsynced too."""
+    connect = SqliteStorage._create_connection
+
+    def connect_lightly(storage):
+        (connection := connect(storage)).execute("PRAGMA synchronous = NORMAL")
+        return connection
+
+    SqliteStorage._create_connection = connect_lightly
+
+
 def work(concurrency):
+    if VARIANT == "matched":
+        sync_as_forj_does()
     huey.create_consumer(workers=concurrency, periodic=False).run()

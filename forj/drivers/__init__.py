@@ -18,7 +18,7 @@ def open_driver(url: StoreUrl) -> Driver:
 
         return PostgresDriver(url)
 
-    from forj.drivers.sql.driver import SqlDriver
+    from forj.drivers.sql.shortcuts import SqliteDriver
     from forj.drivers.sql.sqlite import MemoryDatabase, SqliteDatabase
 
-    return SqlDriver(MemoryDatabase() if url.driver == "memory" else SqliteDatabase(url.path))
+    return SqliteDriver(MemoryDatabase() if url.driver == "memory" else SqliteDatabase(url.path))

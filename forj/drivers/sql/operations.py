@@ -92,9 +92,7 @@ class OpenQueue:
             return Exchange(
                 self._describe(claimed), refused, lost, False, None, registers.next_chore_in()
             )
-        if not claimed:
-            claimed = self._take("suspect", min(claim.takes_suspect, claim.limit), claim)
-            claimed += self._take("waiting", claim.limit - len(claimed), claim)
+        started = self._describe(claimed) if claimed else self._claim(claim)
 
         heads = tables.heads(("waiting", "suspect", *_TIMED))
         waits = [max(heads[state] - self.now, 0) for state in _TIMED if state in heads]
@@ -103,7 +101,7 @@ class OpenQueue:
         elif (timer := registers.next_timer_in()) is not None:
             waits.append(timer)
         return Exchange(
-            self._describe(claimed),
+            started,
             refused,
             lost,
             "suspect" in heads,
@@ -189,6 +187,10 @@ class OpenQueue:
             self.controller.save(jobs)
         self.controller.run_timers()
         return lost
+
+    def _claim(self, claim: Claim) -> list[ClaimedJob]:
+        jobs = self._take("suspect", min(claim.takes_suspect, claim.limit), claim)
+        return self._describe(jobs + self._take("waiting", claim.limit - len(jobs), claim))
 
     def _take(self, state: State, limit: int, claim: Claim) -> list[Job]:
         """Start jobs from the head of a state, and park up to STEP that their limits hold back."""

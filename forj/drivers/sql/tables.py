@@ -205,12 +205,7 @@ class QueueTables:
         self._deltas["running"] += len(jobs)
         seqs, started = [job.seq for job in jobs], jobs[0]
         self._stored_states.update(dict.fromkeys(seqs, "running"))
-        among, values = self._transaction.among(seqs)
-        self._transaction.execute(
-            "UPDATE forj_jobs SET state = 'running', position = ?, changed_at = ?, token = ? "
-            f"WHERE seq {among}",
-            (started.position, started.changed_at, started.token, *values),
-        )
+        self._start(seqs, started.token, started.position)
 
     def save_results(self, results: Iterable[tuple[bytes, int]]) -> None:
         self._transaction.execute_many("UPDATE forj_bodies SET result = ? WHERE seq = ?", results)
@@ -229,6 +224,14 @@ class QueueTables:
             self._count_tenants(by_tenant)
         if parked := [(self._queue, key, n) for key, n in self._parked_deltas.items() if n]:
             self._add_sparsely("forj_parked", ("queue", "key"), parked)
+
+    def _start(self, seqs: Sequence[int], token: str, lease_ends_at: int) -> None:
+        among, values = self._transaction.among(seqs)
+        self._transaction.execute(
+            "UPDATE forj_jobs SET state = 'running', position = ?, changed_at = ?, token = ? "
+            f"WHERE seq {among}",
+            (lease_ends_at, self.now, token, *values),
+        )
 
     def _update(self, jobs: Sequence[Job]) -> None:
         """The jobs of one claim that succeed together end alike, and share a statement."""
