@@ -94,6 +94,7 @@ CASES = {
             "forj": Trial(drain, "forj", 20_000, 256, **REALISTIC),
             **_at(drain, "taskiq", 4_000, 256, **REALISTIC),
             **_at(drain, "huey", 4_000, 32, **REALISTIC),
+            **_at(drain, "bullmq", 2_500, 256, **REALISTIC),
         },
         [Row("5 ms of I/O, 2 KB, concurrency 256", "forj", "jobs_s", PEERS)],
     ),
@@ -103,6 +104,7 @@ CASES = {
             **_at(distant_drain, "forj", 20_000, 32, 256),
             **_at(distant_drain, "huey", 4_000, 32),
             **_at(distant_drain, "taskiq", 4_000, 64),
+            **_at(distant_drain, "bullmq", 2_500, 128),
         },
         [
             Row("Redis 1 ms away, concurrency 32", "forj at 32", "jobs_s", PEERS),

@@ -9,7 +9,7 @@ BLUE, GREY, TEXT = "#2f81f7", "#9aa4af", "#737d89"
 
 
 def chart(comparisons):
-    shown = [each for each in comparisons if each.is_rate and each.rival.startswith(PEERS)]
+    shown = [each for each in comparisons if each.is_rate and _is_peer(each.rival)]
     height = TOP + PITCH * len(shown)
     title = "Jobs a second: forj and its peers, with each pair to its own scale"
     lines = [
@@ -21,6 +21,10 @@ def chart(comparisons):
     for index, compared in enumerate(shown):
         lines += _pair(compared, TOP + PITCH * index)
     return "\n".join([*lines, "</svg>\n"])
+
+
+def _is_peer(label):
+    return not set(label.split()).isdisjoint(PEERS)
 
 
 def _pair(compared, top):

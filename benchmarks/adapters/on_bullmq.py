@@ -1,12 +1,15 @@
 """BullMQ for Python: completes a job after the handler, removeOnComplete."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 from bullmq import Queue, Worker
-from probe import URL, hit
+from probe import PAUSE, URL, hit
 
 
 async def process(job, token):
+    if PAUSE:
+        await asyncio.sleep(PAUSE)
     hit(**job.data)
 
 
