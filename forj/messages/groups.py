@@ -78,8 +78,6 @@ class Group:
         claim = self._claim(count, lease)._replace(only=only)
         expires_at = time.time_ns() // 1_000_000 + lease
         found = self._exchange([], claim)
-        if found.lost:
-            self._trim_after(len(found.lost))
         attempts = {job.attempt for job in found.claimed}
         tickets = {n: Ticket(self.tag, claim.token, n, expires_at) for n in attempts}
         taken, texts = [], {n: f"{ticket}~" for n, ticket in tickets.items()}
@@ -138,7 +136,6 @@ class Group:
             settlements += [tuple.__new__(Settlement, (each, *rest)) for each in ids]
         for start in range(0, len(settlements), STEP):
             refused += len(self._exchange(settlements[start : start + STEP], self._claim()).refused)
-        self._trim_after(len(settlements))
         return len(settlements) - refused
 
     def restore(self, ids: Sequence[str]) -> None:
@@ -170,7 +167,8 @@ class Group:
 
     def stats(self) -> GroupStats:
         self.advance()
-        self._trim_after(0)
+        if self._trimmer.is_due(is_settling=True):
+            self._trimmer.trim()
         stats = patiently(partial(self._driver.stats, self._physical))
         counts, seconds = stats.counts, _KEPT.age / 1_000
         if counts[Status.Succeeded] >= _KEPT.limit:
@@ -219,9 +217,13 @@ class Group:
         patiently(partial(self._driver.swap, self._physical, Swap(ROSTER, roster, None)))
         patiently(partial(self._driver.trim, self._physical, Retention(0, 0, 0)))
 
-    def _trim_after(self, ended: int) -> None:
-        self._trimmer.count_settled(ended)
-        if self._trimmer.is_due(is_settling=True):
+    def _trim_after(self, settlements: Sequence[Settlement], lost: int) -> None:
+        self._trimmer.count_settled(len(settlements) + lost)
+        # At once, or they would be back if dead letters were turned on.
+        drops_some = not self.definition.keeps_dead and (
+            lost or any(each.outcome == "failed" for each in settlements)
+        )
+        if drops_some or self._trimmer.is_due(is_settling=True):
             self._trimmer.trim()
 
     def _trim(self, retention: Retention) -> int:
@@ -251,7 +253,10 @@ class Group:
             # A repeated settlement is refused because the first one counted.
             return found._replace(refused=[]) if claim.is_repeat else found
 
-        return patiently(attempt)
+        found = patiently(attempt)
+        if settlements or found.lost:
+            self._trim_after(settlements, len(found.lost))
+        return found
 
     def _page(self, path: Path, parts: Sequence[Part], cursor: str | None, size: int) -> Page[Row]:
         return patiently(partial(self._driver.browse, self._physical, path, parts, cursor, size))
