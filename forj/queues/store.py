@@ -50,7 +50,7 @@ def patiently(call: Callable[[], T]) -> T:
 class _Call:
     future: "asyncio.Future[Any]"
     function: Callable[[], object]
-    made_at: float = 0.0
+    made_at: float
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class _Push:
     send: Callable[[Any, Sequence[NewJob]], Mapping[int, object]]
     target: Hashable
     jobs: Sequence[NewJob]
-    made_at: float = 0.0
+    made_at: float
 
 
 class Store:
@@ -80,18 +80,20 @@ class Store:
         return self._by_queue.setdefault(queue, Store(self.url, self.driver))
 
     def call(self, function: Callable[[], T]) -> "asyncio.Future[T]":
-        return self._submit(_Call(asyncio.get_running_loop().create_future(), function))
+        future = asyncio.get_running_loop().create_future()
+        return self._submit(_Call(future, function, time.monotonic()))
 
     async def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         """One job, with none beside it, need not go through the thread."""
         self._pushing += 1
+        made_at = time.monotonic()
         try:
             is_alone = self._pushing == len(jobs) == 1
             if is_alone and self.prompt and (reply := self.prompt.send_push(queue, jobs)):
                 twins = await Inline(reply, lambda twins: twins).answer()
                 if twins is not None:
                     return twins
-            return await self.merged(self._push, queue, jobs)
+            return await self.merged(self._push, queue, jobs, made_at)
         finally:
             self._pushing -= 1
 
@@ -100,9 +102,11 @@ class Store:
         send: Callable[[H, Sequence[NewJob]], Mapping[int, T]],
         target: H,
         jobs: Sequence[NewJob],
+        made_at: float | None = None,
     ) -> "asyncio.Future[dict[int, T]]":
         """Jobs that arrive together for one target share one `send`, which answers by index."""
-        return self._submit(_Push(asyncio.get_running_loop().create_future(), send, target, jobs))
+        future = asyncio.get_running_loop().create_future()
+        return self._submit(_Push(future, send, target, jobs, made_at or time.monotonic()))
 
     def _push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         return patiently(partial(self.driver.push, queue, jobs))
@@ -114,7 +118,6 @@ class Store:
         self._pushing = 0  # only a hint, so threads may race for it
 
     def _submit(self, request: _Call | _Push) -> "asyncio.Future[Any]":
-        request.made_at = time.monotonic()
         with self._lock:
             if not self._has_thread:
                 threading.Thread(target=self._serve, name="forj-io", daemon=True).start()

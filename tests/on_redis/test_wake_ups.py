@@ -44,7 +44,7 @@ def test_a_worker_replaces_a_silent_subscription(lab, use, server):
 def test_a_subscription_outlasts_a_blocked_loop_but_not_its_worker(lab, use, server, monkeypatch):
     from lab.wiring.worker import running
 
-    use(f"{server.url}?socket_timeout=1")
+    use(f"{server.url}?socket_timeout=3")
     monkeypatch.setattr(subscription, "_HEARTBEAT_INTERVAL", 0)
 
     def beats():
@@ -53,7 +53,7 @@ def test_a_subscription_outlasts_a_blocked_loop_but_not_its_worker(lab, use, ser
     async def main():
         async with running(queues=["high"]):
             first = await asyncio.to_thread(wait_until, lambda: subscribers(server))
-            time.sleep(1.2)  # with a heartbeat under way, for longer than its answer may take
+            time.sleep(3.2)  # with a heartbeat under way, for longer than its answer may take
             before = beats()
             await asyncio.to_thread(wait_until, lambda: beats() > before + 1)
             assert subscribers(server) == first
