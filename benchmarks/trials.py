@@ -10,7 +10,8 @@ import psutil
 
 from benchmarks.stores import cpu_seconds, distant
 from forj.drivers import open_driver
-from forj.drivers.protocol import Retention
+from forj.drivers.browsing import InState
+from forj.drivers.protocol import STEP, Claim, Retention, Settlement
 from forj.drivers.urls import parse_url
 
 MILLION, BACKLOG_SAMPLE = 1_000_000, 40_000
@@ -52,8 +53,12 @@ def work(rig, trial, store, jobs, url=None, **watched):
 
 
 def drain_and_forget(rig, trial, store, jobs):
-    """So that every run finds the same million, and not more each time."""
+    """So that every run finds the same million, and nothing that an earlier run has left."""
     figures, driver = drain(rig, trial, store, jobs), open_driver(parse_url(store.url, "", Path()))
+    # The killed worker's leases would pile up, in a set that Redis searches from end to end.
+    held = driver.browse("bench.default", InState("running"), (), None, STEP).items
+    endings = [Settlement(job.id, job.token, "succeeded") for job in held]
+    driver.exchange("bench.default", endings, Claim("none", 0, 0))
     while driver.trim("bench.default", Retention(0, 0, 0)):
         pass
     driver.close()
