@@ -18,7 +18,7 @@ local max_attempts, only = tonumber(string.sub(ARGV[4], 3)), ARGV[5] ~= '' and A
 local count = tonumber(ARGV[6])
 local settling = {unpack(ARGV, 7, 6 + count)}
 local from, stride = 7 + count, #ARGV == 11 + count and 0 or 5
-local is_paused, is_choosy = note(PAUSED), takes_suspect or only
+local is_paused, may_be_fresh = note(PAUSED), not (takes_suspect or only)
 local TIMED = {'running', 'retrying', 'delayed'}
 
 local function next_due_at()
@@ -38,13 +38,14 @@ local function reply(ids, waited, unusual, refused, lost, due_at)
 end
 
 local is_settled = count == 0 or succeed_fresh(settling, from, stride)
-if is_settled and not (is_repeat or is_paused or is_choosy) then
+if is_settled and may_be_fresh and not (is_repeat or is_paused) then
   local due_at = next_due_at()
   if due_at > now then
     local ids, waited = first('waiting', limit), {}
     if #ids == 0 or start_fresh(ids, token, lease_ends_at, waited) then
       return reply(ids, waited, {}, {}, {}, #ids > 0 and math.min(due_at, lease_ends_at) or due_at)
     end
+    may_be_fresh = false -- nothing is due, so the head will be the same below
   end
 end
 
@@ -145,8 +146,8 @@ write(claimed)
 local lost = advance()
 local ids, unusual = {}, {}
 if #claimed == 0 and not is_paused then
-  ids = is_choosy and {} or first('waiting', limit)
-  if is_choosy or (#ids > 0 and not start_fresh(ids, token, lease_ends_at, waited)) then
+  ids = may_be_fresh and first('waiting', limit) or {}
+  if not may_be_fresh or (#ids > 0 and not start_fresh(ids, token, lease_ends_at, waited)) then
     ids, waited = {}, {}
     if takes_suspect then take('suspect', math.min(limit, 1), claimed) end
     take('waiting', limit, claimed)
