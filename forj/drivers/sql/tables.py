@@ -1,6 +1,6 @@
 """One queue's jobs within one transaction. All SQL that changes jobs is here."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from itertools import starmap
@@ -16,12 +16,8 @@ from forj.drivers.sql.transitions import Job
 _COLUMNS = [column.name for column in fields(Job)]
 _MUTABLE = _COLUMNS[_COLUMNS.index("state") :]
 SELECT_JOBS = f"SELECT {', '.join(_COLUMNS)} FROM forj_jobs WHERE"
-_SUCCESS = [name for name in _MUTABLE if name != "due_at"]  # which only a retry or a delay moves
-_UPDATE, _UPDATE_SUCCEEDED = (
-    f"UPDATE forj_jobs SET {', '.join(f'{name} = ?' for name in names)} WHERE seq"
-    for names in (_MUTABLE, _SUCCESS)
-)
-_update_values, _success_values = attrgetter(*_MUTABLE, "seq"), attrgetter(*_SUCCESS)
+_UPDATE = f"UPDATE forj_jobs SET {', '.join(f'{name} = ?' for name in _MUTABLE)} WHERE seq = ?"
+_update_values = attrgetter(*_MUTABLE, "seq")
 FOREVER = 2**62
 
 
@@ -234,19 +230,7 @@ class QueueTables:
         )
 
     def _update(self, jobs: Sequence[Job]) -> None:
-        """The jobs of one claim that succeed together end alike, and share a statement."""
-        alike: defaultdict[tuple[Any, ...], list[int]] = defaultdict(list)
-        others = []
-        for job in jobs:
-            if job.state == "succeeded":
-                alike[_success_values(job)].append(job.seq)
-            else:
-                others.append(_update_values(job))
-        for values, seqs in alike.items():
-            among, listed = self._transaction.among(seqs)
-            self._transaction.execute(f"{_UPDATE_SUCCEEDED} {among}", (*values, *listed))
-        if others:
-            self._transaction.execute_many(f"{_UPDATE} = ?", others)
+        self._transaction.execute_many(_UPDATE, map(_update_values, jobs))
 
     def _count_tenants(self, changes: Sequence[tuple[Any, ...]]) -> None:
         self._add_sparsely("forj_tenant_counts", ("queue", "tenant", "state"), changes)
