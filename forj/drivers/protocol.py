@@ -29,11 +29,12 @@ WAIT_SAMPLE = 20
 # An ending wakes up to this many waiters where it leaves more room than its own slot, so that a
 # backlog makes use of a limit that has been raised.
 MOST_TURNS = 16
-SUBSCRIPTION_TICK = 0.25  # seconds between reads of a quiet subscription, which keep it alive
 
 # A job keeps the limit that it was dispatched with. Where one that ends finds a waiter with
 # another, the newer job's is noted for this long, and holds for all that are as old or older.
 REVISION_LIFETIME = 3_600_000
+
+SUBSCRIPTION_TICK = 0.25  # seconds between reads of a quiet subscription, which keep it alive
 
 PAUSED = "paused"  # the note that keeps a queue's jobs from being claimed
 
