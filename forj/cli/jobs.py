@@ -42,12 +42,21 @@ def show_job(
       bin/app job:show ID
       bin/app job:show ID -q emails --json
     """
+    from forj.ops.workflows import batch_of
+
     invocation = Invocation.of(context)
     invocation.select([queue] if queue else None)
     job = jobs.show_job(invocation.manager, job_id, queue)
+    if batch := batch_of(invocation.manager, job_id, job["queue"]):
+        job["batch"] = batch
     if as_json:
         show_json(job)
         return
+    if batch:
+        job["batch"] = "{id}: {succeeded} succeeded, {failed} failed, {pending} pending".format(
+            **batch
+        )
+        job["batch_error"] = batch["error"]
     attempts = job.pop("attempts")
     job["progress"] = job["progress"] and "{done} of {total}".format(**job["progress"])
     for key in ("metadata", "payload", "result"):

@@ -1,16 +1,18 @@
 """Batches: many steps, and one that follows when all have succeeded, or at the first failure."""
 
 import asyncio
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from contextlib import closing, suppress
 from itertools import chain, islice, starmap
 
 from forj.client.dispatch import Dispatch, new_id
 from forj.client.kinds import JobKind
 from forj.client.steps import Step, check_step, placed
-from forj.client.tally import BatchCounts, Tally
+from forj.client.tally import BatchCounts, FollowUps, Tally
 from forj.client.tracing import is_tracing
-from forj.core.errors import InvalidOption, JobNotFound
+from forj.core.errors import ForjError, InvalidOption, JobNotFound
+from forj.core.outcomes import describe
 from forj.drivers.protocol import STEP, NewJob
 from forj.queues.manager import QueueManager
 from forj.queues.store import STEP_BYTES
@@ -69,13 +71,15 @@ class _BaseBatch:
         return tally, _dispatches(chain(first, members), home, tally.id)
 
 
-def _traced(steps: dict[str, Step[object]]) -> dict[str, Step[object]]:
+def _traced(steps: dict[str, Step[object]]) -> FollowUps:
     """A worker sends them later, so they are linked to the span that is current now."""
-    if not is_tracing():
-        return steps
-    from forj.client.spans import with_current_context
+    jobs = [step._job for step in steps.values()]
+    if is_tracing():
+        from forj.client.spans import with_current_context
 
-    return {role: replace(s, _job=with_current_context([s._job])[0]) for role, s in steps.items()}
+        jobs = with_current_context(jobs)
+    queues = (step._kind.spec.queue for step in steps.values())
+    return dict(zip(steps, zip(queues, jobs, strict=True), strict=True))
 
 
 def _dispatches(members: Iterator[Step[object]], home: str, batch_id: str) -> Iterator[Dispatch]:
@@ -92,20 +96,64 @@ def _dispatches(members: Iterator[Step[object]], home: str, batch_id: str) -> It
     yield from starmap(Dispatch, pending.items())
 
 
+class _Producer:
+    """Tells a batch's record that members are still coming. Its methods block.
+
+    It reports from a thread, because the caller's iterable may take any time over one member.
+    """
+
+    def __init__(self, tally: Tally) -> None:
+        self.stored = 0
+        self._tally = tally
+        self._has_ended = threading.Event()
+
+    def start(self, follow_ups: FollowUps) -> None:
+        self._tally.create(follow_ups)
+        threading.Thread(target=self._keep_reporting, name="forj-batch", daemon=True).start()
+
+    def finish(self) -> None:
+        self._tally.seal(self.stored)
+
+    def give_up(self, error: BaseException) -> None:
+        with suppress(ForjError):  # then a worker will find the batch silent
+            self._tally.fail(self.stored, f"its dispatch was cut short by {describe(error)}")
+
+    def close(self) -> None:
+        self._has_ended.set()
+
+    def _keep_reporting(self) -> None:
+        while not self._has_ended.wait(self._tally.longest_silence / 5):
+            with suppress(ForjError):
+                self._tally.report(self.stored)
+
+
 class Batch(_BaseBatch):
     async def dispatch(self) -> BatchHandle:
-        """Store every member. If that is cut short, neither `then` nor `on_failure` ever fires."""
+        """Store every member. If that is cut short, the batch fails and `on_failure` fires."""
         tally, dispatches = self._begin()
-        await asyncio.to_thread(tally.create, _traced(self._follow_ups))
-        total = sum([len(await dispatch.send_async()) for dispatch in dispatches])
-        await asyncio.to_thread(tally.seal, total)
+        with closing(_Producer(tally)) as producer:
+            await asyncio.to_thread(producer.start, _traced(self._follow_ups))
+            try:
+                for dispatch in dispatches:
+                    producer.stored += len(await dispatch.send_async())
+            except BaseException as error:
+                await asyncio.to_thread(producer.give_up, error)
+                raise
+            await asyncio.to_thread(producer.finish)
         return BatchHandle(tally)
 
 
 class SyncBatch(_BaseBatch):
     def dispatch(self) -> SyncBatchHandle:
-        """Store every member. If that is cut short, neither `then` nor `on_failure` ever fires."""
+        """Store every member. If that is cut short, the batch fails and `on_failure` fires."""
         tally, dispatches = self._begin()
-        tally.create(_traced(self._follow_ups))
-        tally.seal(sum(len(dispatch.send()) for dispatch in dispatches))
+        with closing(_Producer(tally)) as producer:
+            producer.start(_traced(self._follow_ups))
+            try:
+                for dispatch in dispatches:
+                    producer.stored += len(dispatch.send())
+            except BaseException as error:
+                producer.give_up(error)
+                raise
+            producer.finish()
         return SyncBatchHandle(tally)

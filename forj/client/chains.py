@@ -1,18 +1,20 @@
 """Chains: each step's result is the next one's payload.
 
 Only the first step is dispatched. It carries the rest, and a worker relays each ending to the next
-step, under an id that is fixed in advance, so that a repeated relay adds nothing.
+step, under an id that is fixed in advance. A repeated relay adds nothing: see `follow_ups`.
 """
 
 import asyncio
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar, Unpack
 
 from forj.client.connections import AsyncConnection, Connection
 from forj.client.dispatch import Dispatch, new_id, new_job
+from forj.client.follow_ups import send_once
 from forj.client.handles import BaseHandle, Handle, SyncHandle
 from forj.client.jobs import BaseJob
 from forj.client.kinds import JobKind
@@ -132,10 +134,10 @@ class _Following(BaseHandle[Any]):
             blocker = NewJob(
                 step.id, Header(step._kind.spec.name), b"null", delay=to_millis(LONGEST)
             )
-            queue = step._queue
-            twins = patiently(partial(queue.store.driver.push, queue.physical_name, [blocker]))
-            was_cancelled = step._cancel()
-            if not twins:
+            has_blocked = bool(send_once(step._queue, [blocker]))
+            with suppress(JobNotFound):  # it was sent long ago, and retention has removed it
+                was_cancelled = step._cancel()
+            if has_blocked:
                 break
         return was_cancelled
 

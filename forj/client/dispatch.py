@@ -81,6 +81,16 @@ def new_job(
     return NewJob(job_id or new_id(), header, data, priority, delay, at, controls)
 
 
+def in_steps(jobs: list[NewJob]) -> Iterator[list[NewJob]]:
+    """As many jobs at a time as one call to a store takes."""
+    start, size, total = 0, 0, len(jobs)
+    for end, job in enumerate(jobs, 1):
+        size += len(job.payload)
+        if end - start == STEP or size >= STEP_BYTES or end == total:
+            yield jobs[start:end]
+            start, size = end, 0
+
+
 class Dispatch:
     """Pushes jobs of one kind, in steps."""
 
@@ -107,7 +117,7 @@ class Dispatch:
         push: Push = self._push_step
         if connection is not None and self._can_join():
             push = join(self.queue, connection)
-        for step in self._steps():
+        for step in in_steps(self._jobs):
             try:
                 self._confirm(step, push(step))
             except QueueUnavailable as error:
@@ -118,7 +128,7 @@ class Dispatch:
         push: PushAsync = self._push_step_async
         if connection is not None and self._can_join():
             push = await join_async(self.queue, connection)
-        for step in self._steps():
+        for step in in_steps(self._jobs):
             try:
                 self._confirm(step, await push(step))
             except QueueUnavailable as error:
@@ -152,14 +162,6 @@ class Dispatch:
 
         with sending(self.queue, self._jobs) as self._jobs:
             yield
-
-    def _steps(self) -> Iterator[list[NewJob]]:
-        start, size, total = 0, 0, len(self._jobs)
-        for end, job in enumerate(self._jobs, 1):
-            size += len(job.payload)
-            if end - start == STEP or size >= STEP_BYTES or end == total:
-                yield self._jobs[start:end]
-                start, size = end, 0
 
     def _confirm(self, step: list[NewJob], duplicates: dict[int, Duplicate]) -> None:
         stored = [(job.id, False) for job in step]

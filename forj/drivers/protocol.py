@@ -37,6 +37,7 @@ REVISION_LIFETIME = 3_600_000
 SUBSCRIPTION_TICK = 0.25  # seconds between reads of a quiet subscription, which keep it alive
 
 PAUSED = "paused"  # the note that keeps a queue's jobs from being claimed
+REMINDER = "remind "  # with a note's name after it, the name of a chore
 
 # A job that kills its process takes its neighbours' leases with it, so a count cannot tell which
 # one is guilty. After two losses each is a suspect, which a process runs only one at a time.
@@ -138,11 +139,18 @@ class Note(NamedTuple):
     now: int
 
 
+class Notes(NamedTuple):
+    texts: list[str | None]
+    now: int
+
+
 class Swap(NamedTuple):
     name: str
     old: str | None
     new: str | None
     lifetime: int = 0  # 0 is for ever
+    remind_in: int = 0  # if set, a `Reminder` of this note falls due after so long
+    is_durable: bool = True  # whether it has to survive a failover
 
 
 class Spread(NamedTuple):
@@ -170,13 +178,23 @@ class Refresh(NamedTuple):
     is_in_use: bool
 
 
+class Reminder(NamedTuple):
+    """A chore: it is time to look at a note, as a `Swap` has asked."""
+
+    name: str
+
+    @property
+    def note(self) -> str:
+        return self.name.removeprefix(REMINDER)
+
+
 class ChoreDone(NamedTuple):
     name: str
     again_in: int | None = None  # None ends it; but a refresh stays while its limit is in use
 
 
 class Chores(NamedTuple):
-    taken: list[Relay | Refresh]
+    taken: list[Relay | Refresh | Reminder]
     next_due_in: int | None
 
 
@@ -251,11 +269,22 @@ class Driver(Protocol):
         An unfinished one is cancelled first, so that its keys are freed and its batch is told.
         """
 
+    def notes(self, queue: str, names: Sequence[str]) -> Notes:
+        """Read up to STEP notes, and the store's clock."""
+
+    def swap_all(
+        self, queue: str, swaps: Sequence[Swap], jobs: Sequence[NewJob] = ()
+    ) -> dict[int, Duplicate] | None:
+        """If every note still reads its `old`, replace them all and push the jobs, together.
+
+        Returns what `push` does; or None, with nothing changed, if any note reads otherwise.
+        """
+
     def note(self, queue: str, name: str) -> Note:
-        """Read a note, and the store's clock."""
+        """`notes`, for one."""
 
     def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
-        """If a note still reads `old`, replace it and push the jobs, together."""
+        """`swap_all`, for one. Returns whether the note was replaced."""
 
     def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
         """Store the same jobs durably in several queues, and wake them; or else store none."""

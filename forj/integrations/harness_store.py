@@ -55,20 +55,16 @@ class RecordingDriver(SqlDriver):
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         duplicates = super().push(queue, self._for_our_clock(jobs))
-        self.pushed += [
-            job for index, job in enumerate(jobs) if not (index in duplicates or _is_blocker(job))
-        ]
+        self._record(jobs, duplicates)
         return duplicates
 
-    def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
-        ids = [job.id for job in jobs]
-        before = super().fetch(queue, ids)
-        if is_swapped := super().swap(queue, swap, self._for_our_clock(jobs)):
-            after = super().fetch(queue, ids)
-            self.pushed += [
-                job for job, old, new in zip(jobs, before, after, strict=True) if new and not old
-            ]
-        return is_swapped
+    def swap_all(
+        self, queue: str, swaps: Sequence[Swap], jobs: Sequence[NewJob] = ()
+    ) -> dict[int, Duplicate] | None:
+        duplicates = super().swap_all(queue, swaps, self._for_our_clock(jobs))
+        if duplicates is not None:
+            self._record(jobs, duplicates)
+        return duplicates
 
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
         self._looks.clear()
@@ -90,6 +86,11 @@ class RecordingDriver(SqlDriver):
 
     def forget_looks(self) -> None:
         self._looks.clear()
+
+    def _record(self, jobs: Sequence[NewJob], duplicates: dict[int, Duplicate]) -> None:
+        self.pushed += [
+            job for index, job in enumerate(jobs) if not (index in duplicates or _is_blocker(job))
+        ]
 
     def _for_our_clock(self, jobs: Sequence[NewJob]) -> list[NewJob]:
         # An `at` is worked out from the wall clock, which has gone on while ours stood still.

@@ -30,6 +30,14 @@ def workflow_of(manager: QueueManager, job_id: str, queue_name: str) -> dict[str
     return _chain(manager, workflow_id, int(place or 1), record) if place or follow_up else None
 
 
+def batch_of(manager: QueueManager, job_id: str, queue_name: str) -> dict[str, Any] | None:
+    """The id and the counts of the batch that a job is part of, while that is stored."""
+    workflow = workflow_of(manager, job_id, queue_name)
+    if workflow is None or not workflow.get("counts"):
+        return None
+    return {"id": workflow["id"], **workflow["counts"]}
+
+
 def _chain(
     manager: QueueManager, chain_id: str, number: int, record: JobRecord
 ) -> dict[str, Any] | None:
@@ -47,7 +55,7 @@ def _chain(
 
 
 def _batch(manager: QueueManager, batch_id: str, job_id: str) -> dict[str, Any]:
-    def read(queue: Queue) -> tuple[dict[str, int], list[int]] | None:
+    def read(queue: Queue) -> tuple[dict[str, Any], list[int]] | None:
         tally = Tally(manager, queue.name, batch_id)
         counts = tally.counts()
         return None if counts is None else (asdict(counts), tally.failed_members(MOST_MEMBERS))

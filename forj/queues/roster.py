@@ -98,7 +98,8 @@ class Registration:
 
     def _write(self, old: Note, entries: dict[str, Entry]) -> bool:
         lifetime = max((entry["expires_at"] - old.now for entry in entries.values()), default=0)
-        swap = Swap(ROSTER, old.text, compact_json(entries) if entries else None, lifetime)
+        text = compact_json(entries) if entries else None
+        swap = Swap(ROSTER, old.text, text, lifetime, is_durable=False)
         return self.queue.store.driver.swap(self.queue.physical_name, swap)
 
 

@@ -43,7 +43,8 @@ class AttemptCounts:
             start, succeeded, failed = periods.pop()
             added = (succeeded + counts[0] - self._saved[0], failed + counts[1] - self._saved[1])
             stored[span] = [each for each in (*periods, (start, *added)) if any(each[1:])]
-        if driver.swap(queue.physical_name, Swap(_NOTE, text, compact_json(stored), _LIFETIME)):
+        swap = Swap(_NOTE, text, compact_json(stored), _LIFETIME, is_durable=False)
+        if driver.swap(queue.physical_name, swap):
             self._saved = counts
 
 

@@ -1,4 +1,4 @@
-"""What a queue's store leaves to its workers: relays, and refreshes of floating limits."""
+"""What a queue's store leaves to its workers: relays, silent batches, and floating limits."""
 
 import asyncio
 import logging
@@ -8,14 +8,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from forj.client.tally import NOTE_PREFIX, Tally
 from forj.core.durations import to_millis
-from forj.core.errors import QueueUnavailable
+from forj.core.errors import ForjError, QueueUnavailable
 from forj.core.outcomes import describe
-from forj.drivers.protocol import PAGE, ChoreDone, Refresh, Relay
+from forj.drivers.protocol import PAGE, ChoreDone, Refresh, Relay, Reminder
 from forj.queues.manager import Queue, QueueManager
 from forj.worker.application import Application
 from forj.worker.floating import MOST_AT_ONCE, refresh
-from forj.worker.relays import relay
+from forj.worker.relays import SentStep, relay, release_all
 from forj.worker.threads import HandlerThreads
 
 log = logging.getLogger("forj.worker")
@@ -43,6 +44,7 @@ class Chores:
         self._is_working = False
         self._woken = asyncio.Event()
         self._done: list[ChoreDone] = []
+        self._sent: dict[str, SentStep] = {}  # by the relays among those
         self._refreshing: set[asyncio.Task[None]] = set()
         self._last_problem = ""
 
@@ -92,6 +94,8 @@ class Chores:
             partial(store.driver.chores, self._queue.physical_name, done, PAGE, lease)
         )
         del self._done[: len(done)]
+        if sent := [self._sent.pop(name) for name, _ in done if name in self._sent]:
+            await self._threads.run(partial(release_all, sent, self._manager))
         for chore in taken:
             if isinstance(chore, Refresh) and len(self._refreshing) >= MOST_AT_ONCE:
                 # Put back, so that slow refreshes never hold up the relays behind them.
@@ -99,6 +103,8 @@ class Chores:
             elif isinstance(chore, Refresh):
                 self._refreshing.add(task := asyncio.create_task(self._refresh(chore)))
                 task.add_done_callback(self._refreshing.discard)
+            elif isinstance(chore, Reminder):
+                self._done.append(await self._threads.run(partial(self._check_batch, chore)))
         if relays := [chore for chore in taken if isinstance(chore, Relay)]:
             await self._relay(relays)
         self.expect(0 if self._done else next_due_in)
@@ -106,15 +112,28 @@ class Chores:
 
     async def _relay(self, relays: list[Relay]) -> None:
         work = partial(relay, relays, self._manager, self._application.kind_named)
-        failures = await self._threads.run(work)
+        failures, sent = await self._threads.run(work)
+        self._sent |= sent
         for name in (each.name for each in relays):
             error = failures.get(name)
             self._done.append(ChoreDone(name, None if error is None else to_millis(_RETRY_PAUSE)))
             self.beyond_us.discard(name)
             if error is not None and not isinstance(error, QueueUnavailable):
                 self.beyond_us.add(name)
-        problem = describe(next(iter(failures.values()))) if failures else ""
-        if problem and problem != self._last_problem:
+        if failures:
+            self._report(next(iter(failures.values())))
+
+    def _check_batch(self, reminder: Reminder) -> ChoreDone:
+        """Blocks."""
+        tally = Tally(self._manager, self._queue.name, reminder.note.removeprefix(NOTE_PREFIX))
+        try:
+            return ChoreDone(reminder.name, tally.fail_if_silent())
+        except ForjError as error:
+            self._report(error)
+            return ChoreDone(reminder.name, to_millis(_RETRY_PAUSE))
+
+    def _report(self, error: Exception) -> None:
+        if (problem := describe(error)) != self._last_problem:
             self._last_problem = problem
             log.warning("a chain or batch cannot go on yet, and will be tried again: %s", problem)
 

@@ -1,9 +1,11 @@
 """Tells chains and batches that their jobs have ended. Doing so twice changes nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import NamedTuple
 
 from forj.client.chains import next_step
-from forj.client.dispatch import Dispatch
+from forj.client.follow_ups import release, send_once
 from forj.client.kinds import JobKind
 from forj.client.tally import Tally
 from forj.core.errors import ForjError
@@ -12,12 +14,24 @@ from forj.drivers.protocol import NewJob, Relay
 from forj.queues.manager import QueueManager
 
 
+class SentStep(NamedTuple):
+    queue: str
+    id: str
+
+
+class Relayed(NamedTuple):
+    """Both are by the relay's name."""
+
+    failures: dict[str, Exception]
+    sent: dict[str, SentStep]
+
+
 def relay(
     relays: list[Relay], manager: QueueManager, kind_named: Callable[[str], JobKind]
-) -> dict[str, Exception]:
-    """Blocks. Returns, by name, what kept each of the others from being relayed."""
+) -> Relayed:
+    """Blocks. Once the store has cleared a relay, give the step that it sent to `release_all`."""
     failures: dict[str, Exception] = {}
-    steps: dict[JobKind, dict[str, NewJob]] = {}
+    steps: dict[str, dict[str, NewJob]] = {}
     endings: dict[tuple[str, str], dict[str, tuple[int, bool]]] = {}
     for ended in relays:
         try:
@@ -26,13 +40,16 @@ def relay(
                 ending = (member, ended.status is Status.Succeeded)
                 endings.setdefault((home, batch_id), {})[ended.name] = ending
             elif following := next_step(ended, kind_named):
-                steps.setdefault(following[0], {})[ended.name] = following[1]
+                kind, job = following
+                steps.setdefault(kind.spec.queue, {})[ended.name] = job
         except Exception as error:  # such as a job that only a newer build knows
             failures[ended.name] = error
 
-    for kind, jobs in steps.items():
+    sent: dict[str, SentStep] = {}
+    for queue, jobs in steps.items():
         try:
-            Dispatch(kind, list(jobs.values())).push()
+            send_once(manager.queue(queue), list(jobs.values()))
+            sent |= {name: SentStep(queue, job.id) for name, job in jobs.items()}
         except ForjError as error:
             failures |= dict.fromkeys(jobs, error)
     for (home, batch_id), members in endings.items():
@@ -40,4 +57,14 @@ def relay(
             Tally(manager, home, batch_id).record(members.values())
         except ForjError as error:
             failures |= dict.fromkeys(members, error)
-    return failures
+    return Relayed(failures, sent)
+
+
+def release_all(steps: Iterable[SentStep], manager: QueueManager) -> None:
+    """Blocks."""
+    ids: dict[str, list[str]] = {}
+    for step in steps:
+        ids.setdefault(step.queue, []).append(step.id)
+    for queue, job_ids in ids.items():
+        with suppress(ForjError):  # their marks then merely stay for longer
+            release(manager.queue(queue), job_ids)

@@ -1,12 +1,18 @@
 import asyncio
+import fcntl
+import json
 import signal
+import sys
 import threading
 import tracemalloc
+from textwrap import dedent
 
 import pytest
 
 import forj
 from forj import BatchCounts, Status
+from forj.client.follow_ups import send_once
+from forj.drivers.protocol import Retention
 from forj.worker.relays import relay
 from tests.drivers.queue import QueueUnderTest
 from tests.support.stores import on_durable_stores
@@ -129,10 +135,110 @@ def test_a_relay_that_is_repeated_after_a_crash_adds_nothing(depot, order):
     for _ in range(2):  # each time, it dies before it can finish the chores
         taken = worker.driver.chores(worker.name, [], 100, lease=0).taken
         assert len(taken) == 4
-        assert relay(taken, jobs._manager(), kinds.__getitem__) == {}
+        assert relay(taken, jobs._manager(), kinds.__getitem__).failures == {}
     depot.burst()
     assert (chain.status(), batch.counts()) == (Status.Succeeded, BatchCounts(3, 3, 0, 0))
     assert sorted(depot.journal()) == ["end link", "end then", "start link", "start then"]
+
+
+@on_durable_stores
+def test_a_follow_up_is_not_sent_again_once_retention_has_removed_it(depot, order, monkeypatch):
+    jobs = depot.jobs
+    jobs.chain(jobs.order_plain.step(order("link"))).then(jobs.order_other).dispatch()
+    jobs.batch(
+        [jobs.order_plain.step(order())], then=jobs.order_other.step(order("then"))
+    ).dispatch()
+    worker = run_without_relaying(depot)
+    kinds = {job.name: job._kind for job in (jobs.order_plain, jobs.order_other)}
+
+    def die_after_sending(queue, follow_ups):
+        send_once(queue, follow_ups)
+        raise forj.ForjError("the worker is gone")
+
+    for module in ("client.tally", "worker.relays"):
+        monkeypatch.setattr(f"forj.{module}.send_once", die_after_sending)
+    taken = worker.driver.chores(worker.name, [], 100, lease=0).taken
+    assert len(relay(taken, jobs._manager(), kinds.__getitem__).failures) == 2
+    depot.burst("-q", "other")
+    driver, other = depot.driver("other")
+    assert driver.trim(other, Retention(0, 0, 0)) == 2
+    depot.burst()
+    assert sorted(depot.journal()) == ["end link", "end then", "start link", "start then"]
+
+
+def test_a_cancelled_chain_stays_cancelled_once_retention_has_run(depot, order):
+    jobs = depot.jobs
+    chain = jobs.chain(jobs.order_plain.step(order())).then(jobs.order_other).dispatch()
+    run_without_relaying(depot)
+    assert chain.cancel()
+    driver, other = depot.driver("other")
+    assert driver.trim(other, Retention(0, 0, 0)) == 1
+    depot.burst()
+    assert depot.journal() == []
+
+
+SLOW_PRODUCER = """
+    import os, time
+    from depot.jobs import Order
+    from depot.wiring import SyncJobs
+
+    jobs = SyncJobs()
+
+    def members():
+        yield from [jobs.text_length.step("a")] * 1_500
+        print("halfway", flush=True)
+        while not os.path.exists(os.environ["LAB_FOLDER"] + "/gate-rest"):
+            time.sleep(0.01)
+
+    then, alarm = (jobs.order_plain.step(Order(label=label)) for label in ("then", "alarm"))
+    jobs.batch(members(), then=then, on_failure=alarm).dispatch()
+"""
+
+
+def start_slow_producer(depot):
+    env = {"QUEUE_LEASE": "1s"}
+    producer = depot.spawn(sys.executable, "-c", dedent(SLOW_PRODUCER), env=env)
+    return producer.wait_for("halfway"), depot.worker("-q", "default", "--log-level", "warning", env=env)
+
+
+@on_durable_stores
+def test_a_batch_whose_producer_is_killed_fails_and_says_why(depot):
+    producer, worker = start_slow_producer(depot)
+    producer.kill_group()
+    depot.wait_for_note("end alarm")
+    worker.wait_for("has failed: its producer died")
+    wait_until(lambda: depot.counts() == {Status.Succeeded: 1_001})
+    driver, name = depot.driver()
+    (alarm,) = (id for id in driver.latest(name, "succeeded", 0, 2_000) if "on-failure" in id)
+    shown = json.loads(depot.app("job:show", alarm, "--json").stdout)
+    assert shown["metadata"]["batch_error"] == shown["batch"]["error"]
+    assert "its producer died" in depot.app("job:show", f"{shown['batch']['id']}-7").stdout
+    assert depot.journal() == ["start alarm", "end alarm"]
+
+
+def test_a_slow_producer_keeps_its_batch(depot):
+    producer, _ = start_slow_producer(depot)
+    # It is due after the batch's first deadline.
+    depot.jobs.text_length.dispatch("later", delay="6s").result(timeout=30)
+    depot.open_gate("rest")
+    assert producer.exit_status() == 0
+    depot.wait_for_note("end then")
+    assert "start alarm" not in depot.journal()
+
+
+def test_a_producer_that_thaws_too_late_is_told_that_its_batch_has_failed(depot):
+    producer, _ = start_slow_producer(depot)
+    wait_until(lambda: depot.counts() == {Status.Succeeded: 1_000})
+    with (depot.scratch / "jobs.db-lock").open() as lock:  # so that it does not freeze in a write
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        producer.send(signal.SIGSTOP)
+    depot.wait_for_note("end alarm")
+    depot.open_gate("rest")
+    producer.send(signal.SIGCONT)
+    assert producer.exit_status() == 1
+    assert "has failed, because this process froze" in producer.log
+    wait_until(lambda: depot.counts() == {Status.Succeeded: 1_501})
+    assert "start then" not in depot.journal()
 
 
 def test_a_batch_fires_then_once_all_have_succeeded(depot, order, two_stores):
@@ -168,7 +274,7 @@ def test_a_batch_fires_on_failure_once_and_can_still_complete(depot, order):
     assert [depot.journal().count(f"start {label}") for label in ("then", "alarm")] == [1, 1]
 
 
-def test_an_empty_batch_fires_and_an_unfinished_one_never_does(depot, order):
+def test_an_empty_batch_succeeds_and_one_that_is_cut_short_fails(depot, order):
     from depot.wiring import Jobs
 
     jobs, caller = Jobs(), threading.current_thread()
@@ -180,7 +286,8 @@ def test_an_empty_batch_fires_and_an_unfinished_one_never_does(depot, order):
 
     empty = asyncio.run(jobs.batch([], then=jobs.order_plain.step(order("empty"))).dispatch())
     assert asyncio.run(empty.counts()) == BatchCounts(0, 0, 0, 0)
-    unfinished = jobs.batch(broken(), then=jobs.order_plain.step(order("broken")))
+    then, alarm = (jobs.order_plain.step(order(label)) for label in ("then", "alarm"))
+    unfinished = jobs.batch(broken(), then=then, on_failure=alarm)
     with pytest.raises(OSError, match="the source broke"):
         asyncio.run(unfinished.dispatch())
     with pytest.raises(forj.InvalidOption, match="iterator has been used"):
@@ -188,7 +295,7 @@ def test_an_empty_batch_fires_and_an_unfinished_one_never_does(depot, order):
     with pytest.raises(forj.InvalidOption, match="must be a step"):
         asyncio.run(jobs.batch([order()]).dispatch())
     depot.burst("--log-level", "warning")
-    assert depot.journal() == ["start empty", "end empty"]
+    assert sorted(depot.journal()) == ["end alarm", "end empty", "start alarm", "start empty"]
 
 
 def test_a_large_batch_streams(depot, order):

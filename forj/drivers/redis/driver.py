@@ -18,7 +18,9 @@ from forj.core.records import (
     status_of,
 )
 from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
+from forj.drivers.notes import NoteStore
 from forj.drivers.protocol import (
+    REMINDER,
     SUBSCRIPTION_TICK,
     ChoreDone,
     Chores,
@@ -27,9 +29,10 @@ from forj.drivers.protocol import (
     Exchange,
     Lease,
     NewJob,
-    Note,
+    Notes,
     Refresh,
     Relay,
+    Reminder,
     Renewal,
     Reply,
     Retention,
@@ -64,7 +67,7 @@ def _key(queue: str, part: str) -> str:
     return f"forj:{{{home.translate(_ESCAPES)}}}{queue.removeprefix(home)}:{part}"
 
 
-class RedisDriver:
+class RedisDriver(NoteStore):
     def __init__(self, url: StoreUrl) -> None:
         self._server = Server(url)
 
@@ -131,19 +134,18 @@ class RedisDriver:
     def delete(self, queue: str, ids: Sequence[str], states: Collection[State]) -> list[str]:
         return texts(self._run("delete", queue, [f" {' '.join(states)} ", *dict.fromkeys(ids)]))
 
-    def note(self, queue: str, name: str) -> Note:
-        text, now = self._run("note", queue, [name])
-        return Note(text.decode() if text else None, now)
+    def notes(self, queue: str, names: Sequence[str]) -> Notes:
+        now, *found = self._run("notes", queue, names)
+        return Notes([text.decode() if text else None for text in found], now)
 
-    def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
-        arguments = [
-            swap.name,
-            swap.old or "",
-            swap.new or "",
-            swap.lifetime,
-            *job_arguments(jobs),
-        ]
-        return bool(self._run("swap", queue, arguments))
+    def swap_all(
+        self, queue: str, swaps: Sequence[Swap], jobs: Sequence[NewJob] = ()
+    ) -> dict[int, Duplicate] | None:
+        arguments: list[object] = [len(swaps)]
+        for swap in swaps:
+            arguments += [swap.name, swap.old or "", swap.new or "", swap.lifetime, swap.remind_in]
+        twins = self._run("swap", queue, [*arguments, *job_arguments(jobs)])
+        return None if twins is None else read_twins(twins)
 
     def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
         note, text, queues, capacity = spread
@@ -197,7 +199,9 @@ class RedisDriver:
         return self._server.run(script, _key(queue, "meta"), arguments)
 
 
-def _chore(name: str, data: bytes | int) -> Relay | Refresh:
+def _chore(name: str, data: bytes | int) -> Relay | Refresh | Reminder:
+    if name.startswith(REMINDER):
+        return Reminder(name)
     if isinstance(data, int):
         return Refresh(name, bool(data))
     header, _, result = data.partition(b"\n")

@@ -48,7 +48,7 @@ class Controller:
                 if limit.is_rate:
                     self._registers.arm(limit, self._registers.starts(limit)[1] + limit.period + 1)
                 elif limit.is_floating:
-                    self._registers.add_refresh(limit)
+                    self._registers.add_chore(str(limit))
                 return True
         return False
 
@@ -60,7 +60,7 @@ class Controller:
             else:
                 self._registers.add_held(limit.key, 1)
             if limit.is_floating:
-                self._registers.add_refresh(limit)
+                self._registers.add_chore(str(limit))
 
     def is_in_use(self, limit: Term) -> bool:
         return bool(self._registers.held(limit.key) or self._tables.parked_on(limit.key, 1))

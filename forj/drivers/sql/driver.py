@@ -13,8 +13,10 @@ from forj.core.records import (
     status_of,
 )
 from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
+from forj.drivers.notes import NoteStore
 from forj.drivers.protocol import (
     PAUSED,
+    REMINDER,
     ChoreDone,
     Chores,
     Claim,
@@ -22,7 +24,7 @@ from forj.drivers.protocol import (
     Exchange,
     Lease,
     NewJob,
-    Note,
+    Notes,
     Renewal,
     Retention,
     Settlement,
@@ -39,7 +41,7 @@ from forj.drivers.sql.tables import queue_names
 from forj.drivers.sql.transitions import Job
 
 
-class SqlDriver:
+class SqlDriver(NoteStore):
     queue_class = OpenQueue
     browser_class = Browser
 
@@ -143,18 +145,25 @@ class SqlDriver:
             opened.tables.delete(jobs)
             return [job.id for job in jobs]
 
-    def note(self, queue: str, name: str) -> Note:
+    def notes(self, queue: str, names: Sequence[str]) -> Notes:
         with self._open(queue, "read") as opened:
-            return Note(opened.registers.note(name), opened.now)
+            opened.registers.load_notes(names)
+            return Notes([opened.registers.note(name) for name in names], opened.now)
 
-    def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
+    def swap_all(
+        self, queue: str, swaps: Sequence[Swap], jobs: Sequence[NewJob] = ()
+    ) -> dict[int, Duplicate] | None:
         with self._open(queue, "durable") as opened:
-            if opened.registers.note(swap.name) != swap.old:
-                return False
-            opened.registers.set_note(swap.name, swap.new, swap.lifetime)
-            opened.push(jobs)
-            opened.tables.has_new_work |= swap.name == PAUSED
-            return True
+            registers = opened.registers
+            registers.load_notes(swap.name for swap in swaps)
+            if any(registers.note(swap.name) != swap.old for swap in swaps):
+                return None
+            for swap in swaps:
+                registers.set_note(swap.name, swap.new, swap.lifetime)
+                if swap.remind_in:
+                    registers.add_chore(REMINDER + swap.name, swap.remind_in)
+                opened.tables.has_new_work |= swap.name == PAUSED
+            return opened.push(jobs)
 
     def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
         with self._database.transaction("dispatch", home) as transaction:

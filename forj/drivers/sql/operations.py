@@ -6,6 +6,7 @@ from forj.core.controls import parse_term
 from forj.core.records import State, decode_header, status_of
 from forj.drivers.protocol import (
     PAUSED,
+    REMINDER,
     STEP,
     SUSPECT_AFTER_LOSSES,
     WAIT_SAMPLE,
@@ -18,6 +19,7 @@ from forj.drivers.protocol import (
     NewJob,
     Refresh,
     Relay,
+    Reminder,
     Retention,
     Settlement,
 )
@@ -117,10 +119,12 @@ class OpenQueue:
                 self.registers.arm(term, self.now)  # its value may have risen
                 self.tables.has_new_work = True
             self.registers.postpone_chore(name, (again_in or 0) if is_needed else again_in)
-        taken: list[Relay | Refresh] = []
+        taken: list[Relay | Refresh | Reminder] = []
         for name, state, header, result in self.registers.due_chores(limit):
             self.registers.postpone_chore(name, lease)
-            if state is None:
+            if name.startswith(REMINDER):
+                taken.append(Reminder(name))
+            elif state is None:
                 taken.append(Refresh(name, self.controller.is_in_use(parse_term(name))))
             else:
                 status = status_of(state, is_due=False)

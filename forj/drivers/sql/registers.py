@@ -114,11 +114,11 @@ class Registers:
     def next_timer_in(self) -> int | None:
         return self._wait("SELECT min(due_at) FROM forj_timers WHERE queue = ?")
 
-    def add_refresh(self, floating: Term) -> None:
+    def add_chore(self, name: str, wait: int = 0) -> None:
         sql = (
             "INSERT INTO forj_chores (queue, name, due_at) VALUES (?, ?, ?) ON CONFLICT DO NOTHING"
         )
-        self._write(sql, str(floating), self._now)
+        self._write(sql, name, self._now + wait)
 
     def add_relay(self, job: Job) -> None:
         self._write(

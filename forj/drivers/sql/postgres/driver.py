@@ -155,9 +155,11 @@ class PostgresDriver(SqlDriver):
         with minding_twins():
             return super().replay(queue, ids)
 
-    def swap(self, queue: str, swap: Swap, jobs: Sequence[NewJob] = ()) -> bool:
+    def swap_all(
+        self, queue: str, swaps: Sequence[Swap], jobs: Sequence[NewJob] = ()
+    ) -> dict[int, Duplicate] | None:
         with minding_twins(jobs):
-            return super().swap(queue, swap, jobs)
+            return super().swap_all(queue, swaps, jobs)
 
     def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
         if random.randrange(_DELTAS_PER_FOLD) == 0:
