@@ -77,8 +77,10 @@ class Dashboard:
     async def _answer(self, request: Request) -> Response:
         try:
             self._guards.check_host(request)
+            if (instead := await self._guards.refusal(request)) is not None:
+                return instead
         except HTTPException as refusal:  # not as a page, which would name the app
-            return PlainTextResponse(refusal.detail, refusal.status_code)
+            return PlainTextResponse(refusal.detail, refusal.status_code, refusal.headers)
         visit = Visit(request, self._manager, self._guards, self._load_registry)
         try:
             return await self._route(visit)

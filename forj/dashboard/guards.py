@@ -1,19 +1,24 @@
 """Who may see the dashboard, and which requests may change anything."""
 
 import hmac
+import inspect
 import os
 import re
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from ipaddress import ip_address
 
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
 
 from forj.core.errors import InvalidOption
 from forj.core.manifest import App
 from forj.queues.dotenv import read_dotenv
+
+Authorize = Callable[[Request], bool | Response | Awaitable[bool | Response]]
 
 TOKEN_VARIABLE = "FORJ_DASHBOARD_TOKEN"
 SESSION_COOKIE, CSRF_COOKIE = "forj_session", "forj_csrf"
@@ -42,13 +47,21 @@ def configured_token(app: App) -> str | None:
 
 
 class Guards:
-    def __init__(self, hosts: Collection[str], token: str | None, *, read_only: bool) -> None:
+    def __init__(
+        self,
+        hosts: Collection[str],
+        token: str | None,
+        authorize: Authorize | None = None,
+        *,
+        read_only: bool,
+    ) -> None:
         if wrong := [host for host in hosts if "/" in host or ("*" in host and host != "*")]:
             raise InvalidOption(
                 f'an allowed host is a name such as "example.com", not {wrong[0]!r}'
             )
         self._hosts = {"localhost", *(_name_in(host) or host.lower() for host in hosts)}
         self._token = token
+        self._authorize = authorize
         self.has_token = bool(token)
         self.is_read_only = read_only
 
@@ -65,6 +78,22 @@ class Guards:
                 f"The dashboard does not answer to the host {name!r}. If that name is yours, give "
                 "it as --allow-host, or among create_app's allowed_hosts.",
             )
+
+    async def refusal(self, request: Request) -> Response | None:
+        """What to answer instead, unless the application's own check lets the request in."""
+        if self._authorize is None:
+            return None
+        verdict: object = await run_in_threadpool(self._authorize, request)
+        if inspect.isawaitable(verdict):
+            verdict = await verdict
+        if isinstance(verdict, Response):
+            return verdict
+        # Only True itself: a user, or a method that was never called, is truthy by accident.
+        if verdict is True:
+            return None
+        if verdict:
+            raise TypeError(f"authorize must return True, False or a response, not {verdict!r}")
+        return PlainTextResponse("You may not see this dashboard.", 403)
 
     def is_token(self, text: str) -> bool:
         return _same(self._sign(text), self._sign(self._token or ""))

@@ -7,9 +7,12 @@ import sys
 import pytest
 from pydantic import BaseModel, SecretStr
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.responses import RedirectResponse
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
+import forj
 from forj.core import extras
 from forj.core.records import Header
 from forj.dashboard import create_app
@@ -30,6 +33,7 @@ class Visitor(TestClient):
 @pytest.fixture
 def visit(depot):
     def visit(**options):
+        options = {"authorize": lambda request: True} | options
         host = Starlette(routes=[Mount("/a/b", create_app(type(depot.jobs), **options))])
         return Visitor(host, base_url="http://localhost/a/b/")
 
@@ -45,6 +49,44 @@ def test_every_page_is_strict_and_stays_under_its_prefix(visit):
         assert not re.search(r"<style|\sstyle=|<script(?! src)|\son\w+=", page.text)
         links = re.findall(r'(?:href|src|action)="([^"#]+)', page.text)
         assert {link[:5] for link in links} == {"/a/b/"}
+
+
+def test_it_does_not_start_without_a_way_to_tell_who_may_enter(visit, monkeypatch):
+    with pytest.raises(forj.ConfigError, match=r"authorize= function, or set FORJ_DASHBOARD_TOKEN"):
+        visit(allowed_hosts=["shop.example.com"], authorize=None)
+    monkeypatch.setenv("FORJ_DASHBOARD_TOKEN", "secret")
+    assert visit(authorize=None).get("/").status_code == 401
+
+
+def is_staff(request):
+    return request.headers.get("x-role") == "staff"
+
+
+async def is_staff_async(request):
+    return is_staff(request)
+
+
+@pytest.mark.parametrize("authorize", [is_staff, is_staff_async, lambda r: is_staff_async(r)])
+def test_authorize_guards_every_page_and_change(visit, authorize):
+    visitor = visit(authorize=authorize)
+    for path in [*PAGES, "/static/style.css", "/nothing"]:
+        page = visitor.get(path)
+        assert (page.status_code, "depot" in page.text) == (403, False), path
+    assert visitor.get("/", headers={"x-role": "staff"}).status_code == 200
+    assert {visitor.submit(path).status_code for path in CHANGES} == {403}
+
+
+def test_authorize_may_answer_itself_and_lets_nobody_in_by_accident(visit):
+    def ask_for_a_password(request):
+        raise HTTPException(401, headers={"www-authenticate": "Basic"})
+
+    login = visit(authorize=lambda request: RedirectResponse("/login"))
+    assert login.get("/", follow_redirects=False).headers["location"] == "/login"
+    assert visit(authorize=ask_for_a_password).get("/").headers["www-authenticate"] == "Basic"
+    assert visit(authorize=lambda request: None).get("/").status_code == 403
+    with pytest.raises(TypeError, match="authorize must return True, False or a response"):
+        visit(authorize=lambda request: "AnonymousUser").get("/")
+    assert visit(token="secret").get("/").status_code == 401
 
 
 def test_the_host_is_checked(visit):

@@ -1,0 +1,5 @@
+class User:
+    is_admin: bool
+
+
+async def user_of_session(session: str | None) -> User | None: ...
