@@ -14,6 +14,7 @@ from forj.core.extras import require_extra
 from forj.core.manifest import JobSpec
 from forj.core.tables import TABLES, Columns
 from forj.core.text import suggest
+from forj.query.clauses import refuse_ignored_clauses
 from forj.query.jobs import Walker
 from forj.query.messages import Chunk, Done, Failed, Pull, Request, Rows
 from forj.query.result import Parameter, QueryResult
@@ -70,6 +71,7 @@ class Query:
                 )
             if isinstance(value, int) and not -(2**63) <= value < 2**63:
                 raise InvalidOption(f"the parameter ${number} must fit in 64 bits; pass it as text")
+        refuse_ignored_clauses(self.sql)
         named = set(re.findall(r"\$\d+", self.sql))
         for number in range(1, len(self.parameters) + 1):
             if f"${number}" not in named:

@@ -164,3 +164,19 @@ def test_queries_work_from_threads_and_after_a_fork(kiosk, monkeypatch):
             os._exit(0 if is_right else 1)
     assert kiosk.rows("SELECT 'parent'") == [("parent",)]
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize(
+    "clause",
+    ["TABLESAMPLE BERNOULLI (10)", "j tablesample/**/(5 ROWS)", "j SAMPLE 0.1", "j PREWHERE false"],
+)
+def test_a_clause_that_the_engine_would_ignore_is_refused(kiosk, clause):
+    with pytest.raises(forj.QueryError, match="is not supported; use"):
+        kiosk.jobs.sql(f"SELECT id FROM jobs {clause}")
+
+
+def test_such_words_may_still_be_names_and_text(kiosk):
+    sql = (
+        "WITH sample (a) AS (SELECT 'tablesample (1)') SELECT a AS sample1 FROM sample -- prewhere"
+    )
+    assert kiosk.jobs.sql(sql).rows == [{"sample1": "tablesample (1)"}]
