@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from forj.cli import about, dispatch, failures, jobs, messages, probes, query, queues, workers
+from forj.cli import (
+    about,
+    dispatch,
+    failures,
+    jobs,
+    messages,
+    migrations,
+    probes,
+    query,
+    queues,
+    workers,
+)
 from forj.cli.dashboard import dashboard
 from forj.cli.invocation import Invocation
 from forj.cli.output import help_of, is_about_completion, new_cli, run_cli
@@ -36,6 +47,9 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "queue:pause": queues.pause,
     "queue:resume": queues.resume,
     "queue:verify": queues.verify,
+    "queue:prune": queues.prune,
+    "queue:migrate": migrations.migrate,
+    "queue:recover": migrations.recover,
     "queue:schema": queues.schema,
     "job:dispatch": dispatch.dispatch,
     "job:show": jobs.show_job,

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from forj.core.errors import ConfigError, ForjError, InvalidOption, InvalidPayload
+from forj.core.errors import ForjError, exit_status
 from forj.core.text import printable
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -45,7 +45,7 @@ def run_cli(cli: typer.Typer, program: str, state: object = None) -> None:
         cli(prog_name=program, obj=state)
     except ForjError as error:
         tell(f"error: {error}")
-        sys.exit(2 if isinstance(error, ConfigError | InvalidOption | InvalidPayload) else 1)
+        sys.exit(exit_status(error))
 
 
 def show(text: str = "") -> None:

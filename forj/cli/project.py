@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from forj.cli import authoring, checks
+from forj.cli import authoring, checks, migrations
 from forj.cli.app import COMMANDS
 from forj.cli.output import help_of, is_completing, new_cli, run_cli, show, tell
 from forj.cli.selection import PASSES_FLAGS_ON, AppOption, Selection, selected_project
@@ -70,6 +70,7 @@ def generate(
 
 cli.command()(checks.check)
 cli.command()(checks.lock)
+cli.command("migrate")(migrations.migrate_url)
 
 
 def _pass_to_app(context: typer.Context, app: AppOption = None) -> None:

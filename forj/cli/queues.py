@@ -8,10 +8,11 @@ from forj.cli.invocation import Invocation
 from forj.cli.options import Force, QueueName, Queues
 from forj.cli.output import JsonFlag, show, show_json, tell
 from forj.cli.terminal import confirm, short_time, show_table, work_through
-from forj.core.durations import format_duration
+from forj.core.durations import format_duration, to_millis, to_seconds
 from forj.core.records import Status
 from forj.ops import queues as ops
 from forj.ops.messages import describe_message_queues
+from forj.queues.trimming import retention_of
 
 _ROWS_SHOWN = 50
 
@@ -82,6 +83,40 @@ def purge(context: typer.Context, name: QueueName, force: Force = False) -> None
     show(f"Removed {work_through(ops.purge(queue), total, 'Removing'):,} job(s).")
 
 
+def prune(
+    context: typer.Context,
+    queues: Queues = None,
+    older_than: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="Also remove those within retention. It asks first."),
+    ] = None,
+    force: Force = False,
+) -> None:
+    """Remove the records of succeeded and cancelled jobs that are past their retention.
+
+    \b
+    Examples:
+      bin/app queue:prune
+      bin/app queue:prune -q emails --older-than 10m --force
+    """
+    invocation = Invocation.of(context)
+    age = None if older_than is None else to_millis(to_seconds(older_than, "--older-than"))
+    selected = invocation.select(queues)
+    if age is not None:
+        confirm(f"Remove finished jobs older than {older_than}, with their results?", force=force)
+    removed = 0
+    for queue in selected:
+        retention = retention_of(queue, invocation.manager.settings.lease)
+        if age is not None:
+            retention = retention._replace(limit=0, spared_age=age)
+        total = ops.count_jobs([queue], ops.PRUNABLE)
+        removed += work_through(ops.prune(queue, retention), total, "Removing")
+    kept = ops.count_jobs(selected, ops.PRUNABLE)
+    show(f"Removed {removed:,} finished job(s), and kept {kept:,}.")
+    if kept and age is None:
+        tell("note: those are within their retention; --older-than removes them too")
+
+
 def pause(context: typer.Context, name: QueueName) -> None:
     """Stop every worker from starting the queue's jobs. Running ones go on.
 
@@ -109,7 +144,7 @@ def _set_paused(context: typer.Context, name: str, *, is_paused: bool) -> None:
 
 
 def schedules(context: typer.Context, as_json: JsonFlag = False) -> None:
-    """Show each schedule's last and next run.
+    """Show each schedule's last and next run, and how many ticks it has skipped.
 
     \b
     Examples:
@@ -130,10 +165,12 @@ def schedules(context: typer.Context, as_json: JsonFlag = False) -> None:
                 short_time(job["last_run"]),
                 job["last_status"] or "-",
                 short_time(job["next_run"]),
+                job["skipped"],
             )
             for job in found
         ]
-        show_table(("name", "queue", "schedule", "last (UTC)", "status", "next (UTC)"), rows)
+        titles = ("name", "queue", "schedule", "last (UTC)", "status", "next (UTC)", "skipped")
+        show_table(titles, rows)
     else:
         show("No job has a schedule.")
 
@@ -157,7 +194,17 @@ def schema(
     print(ops.schema_sql(urls, grant), end="")
 
 
-def verify(context: typer.Context, queues: Queues = None, as_json: JsonFlag = False) -> None:
+def verify(
+    context: typer.Context,
+    queues: Queues = None,
+    other_apps: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--other-app", metavar="APP", help="It shares the store and job names. Repeatable."
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+) -> None:
     """List the stored jobs that this build could not run; exit 1 if there are any.
 
     \b
@@ -169,7 +216,8 @@ def verify(context: typer.Context, queues: Queues = None, as_json: JsonFlag = Fa
 
     invocation = Invocation.of(context)
     invocation.select(queues)
-    found = verify(invocation.manager, invocation.registry, list(dict.fromkeys(queues or ())))
+    names = list(dict.fromkeys(queues or ()))
+    found = verify(invocation.manager, invocation.registry, names, other_apps or ())
     unrunnable = found["unrunnable"]
     if as_json:
         show_json(found)

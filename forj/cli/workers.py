@@ -14,7 +14,7 @@ from forj.cli.options import Queues
 from forj.cli.output import columns, tell
 from forj.core.bounds import MAX_WORKERS
 from forj.core.durations import to_seconds
-from forj.core.errors import ConfigError, ForjError, InvalidOption
+from forj.core.errors import ConfigError, ForjError, exit_status
 from forj.core.extras import require_extra
 from forj.queues.manager import QueueManager, given_warnings
 from forj.queues.reach import reach_notices
@@ -46,7 +46,7 @@ def _logging_errors(command: Callable[P, None]) -> Callable[P, None]:
             if flags.get("log_format") != "json":
                 raise
             log.critical("%s", error)
-            raise typer.Exit(2 if isinstance(error, ConfigError | InvalidOption) else 1) from None
+            raise typer.Exit(exit_status(error)) from None
 
     return guarded
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from forj.core.manifest import JobSpec
+from forj.core.records import LOST_JOB
 from forj.queues.manager import Queue, QueueManager
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class JobKind:
         self.manager = manager
 
     def is_named(self, name: str) -> bool:
-        return name == self.spec.name or name in self.spec.aliases
+        return name in (self.spec.name, *self.spec.aliases, LOST_JOB)
 
     def queue(self) -> Queue:
         return self.manager().queue(self.spec.queue)

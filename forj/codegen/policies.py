@@ -69,7 +69,8 @@ def describe(spec: JobSpec) -> Iterator[str]:
     for limit in spec.limits:
         yield f"Limit `{limit.key}`: {describe_limit(limit)}."
     if schedule := spec.schedule:
-        extras = ", catching up" * schedule.catch_up + ", overlapping" * schedule.overlap
+        missed = {"latest": "", True: ", catching up", False: ", dropping missed ticks"}
+        extras = missed[schedule.catch_up] + ", overlapping" * schedule.overlap
         yield f"Schedule: `{schedule}`{extras}."
 
 

@@ -2,7 +2,7 @@
 
 They are stored as one word of comma-separated terms, since Lua reads them on every transition:
 
-    u/<digest>=<window>                     unique; a window of 0 lasts until the job ends
+    u/<digest>=<window>                     unique; for a window of 0, see `Term.started_key`
     c/<tenant>/<key>=<limit>                concurrency
     f/<template>/<tenant>/<key>=<default>   floating concurrency
     r/<period>/<tenant>/<key>=<limit>       rate
@@ -33,6 +33,19 @@ class Term(NamedTuple):
     @property
     def is_floating(self) -> bool:
         return self.key.startswith("f/")
+
+    @property
+    def is_unique(self) -> bool:
+        return self.key.startswith("u/")
+
+    @property
+    def started_key(self) -> str:
+        """Names the note of a unique job that has started, and has not ended.
+
+        Until it starts, such a job has the note `key`, which makes its twins duplicates. Then it
+        gives that up, so that one successor can be stored, and that waits for this note to go.
+        """
+        return f"{self.key}/started"
 
     @property
     def parts(self) -> list[str]:
@@ -67,6 +80,11 @@ class Controls(NamedTuple):
     limits: tuple[Term, ...]
     relays: bool
 
+    @property
+    def exclusive(self) -> Term | None:
+        """Its unique term, if that has no window: two such twins never run side by side."""
+        return self.unique if self.unique and not self.unique.number else None
+
 
 def unique_term(digest: str, window: float | None) -> Term:
     return Term(f"u/{digest}", to_millis(window or 0))
@@ -95,5 +113,5 @@ def parse_term(text: str) -> Term:
 @lru_cache(maxsize=1_024)
 def parse_controls(text: str) -> Controls:
     terms = [parse_term(term) for term in text.split(",") if term]
-    unique = next((term for term in terms if term.key.startswith("u/")), None)
+    unique = next((term for term in terms if term.is_unique), None)
     return Controls(unique, tuple(t for t in terms if t not in (unique, RELAY)), RELAY in terms)

@@ -33,6 +33,14 @@ class Outage(QueueUnavailable):
     """The kind of unavailability that may pass in a moment, so the call is worth repeating."""
 
 
+class StoreFull(QueueUnavailable):
+    """The store has no room for new jobs. Removing finished ones would make some."""
+
+
+class StoreCorrupt(QueueUnavailable):
+    """The store's file is damaged. Waiting will not help, so a worker exits."""
+
+
 class TwinPending(QueueUnavailable):
     """Whether a job is a duplicate hangs on a transaction that is still open."""
 
@@ -67,3 +75,10 @@ class JobFailed(ForjError):
 
 class JobCancelled(ForjError):
     """The job whose result was asked for was cancelled."""
+
+
+def exit_status(error: BaseException) -> int:
+    """2 where trying again cannot help, so that a process manager need not; or else 1."""
+    return (
+        2 if isinstance(error, ConfigError | InvalidOption | InvalidPayload | StoreCorrupt) else 1
+    )

@@ -15,6 +15,8 @@ StoredLine: TypeAlias = tuple[int, str, str]  # of `ctx.log`: milliseconds, leve
 
 MASK = "**********"  # in place of a secret, as pydantic shows one
 
+LOST_JOB = "forj:lost"  # the name of a failed job that stands for one which its store has lost
+
 # Where a job stands in its store. Each state is one ordered index.
 State: TypeAlias = Literal[
     "waiting",  # ready to run; by priority, then dispatch order

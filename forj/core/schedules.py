@@ -6,11 +6,14 @@ from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias
 
 from forj.core.durations import Duration, format_duration, to_millis, to_seconds
 from forj.core.errors import InvalidOption
 from forj.core.text import nearest
+
+CatchUp: TypeAlias = bool | Literal["latest"]
 
 _NICKNAMES = {
     "@hourly": "0 * * * *",
@@ -25,13 +28,14 @@ _NICKNAMES = {
 class Cron:
     """Ticks by a five-field cron expression, in a time zone.
 
-    With `catch_up`, ticks that were missed while no worker ran are made up. With `overlap`, a tick
-    fires even though the last one's job has not ended.
+    `catch_up` says what becomes of ticks that pass while no worker runs: "latest" makes one run for
+    them all, True makes up each, and False drops them. With `overlap`, a tick fires even though the
+    last one's job has not ended.
     """
 
     expression: str
     tz: str = "UTC"
-    catch_up: bool = False
+    catch_up: CatchUp = "latest"
     overlap: bool = False
 
     def __str__(self) -> str:
@@ -76,11 +80,11 @@ class Every:
     """Ticks at each multiple of an interval since the epoch. Its options are `Cron`'s."""
 
     interval: float
-    catch_up: bool
+    catch_up: CatchUp
     overlap: bool
 
     def __init__(
-        self, interval: Duration, *, catch_up: bool = False, overlap: bool = False
+        self, interval: Duration, *, catch_up: CatchUp = "latest", overlap: bool = False
     ) -> None:
         if (seconds := to_seconds(interval, "the interval")) < 0.1:
             raise InvalidOption(f"the interval must be at least 100ms, not {interval!r}")
@@ -109,17 +113,28 @@ def last_ticks(schedule: Schedule, since: int, until: int, count: int) -> list[i
         reach *= 4
 
 
+@lru_cache(maxsize=256)  # after an outage, schedules that are alike all ask the same
+def count_ticks(schedule: Schedule, since: int, until: int) -> int:
+    """Those after `since`, up to and including `until`."""
+    if isinstance(schedule, Every):
+        interval = to_millis(schedule.interval)
+        return max(until // interval - since // interval, 0)
+    return sum(1 for _ in itertools.takewhile(until.__ge__, schedule.ticks_after(since)))
+
+
 class TickMark(NamedTuple):
-    """What a queue remembers of a schedule: the last tick dealt with, and the last job fired."""
+    """What a queue remembers of a schedule: the last tick dealt with, and what came of ticks."""
 
     tick: int
     schedule: str  # as it was then
-    job_id: str | None = None
+    job_id: str | None = None  # the last job fired
     job_tick: int | None = None
+    skipped: int = 0  # ticks, since the schedule was first seen
+    skip_reason: str | None = None  # of the last of those
 
     @classmethod
     def decode(cls, text: str) -> "TickMark":
-        return cls(*json.loads(text))
+        return cls(*json.loads(text)[: len(cls._fields)])  # a newer build may have added to it
 
     def encode(self) -> str:
         return json.dumps(self)
@@ -128,8 +143,10 @@ class TickMark(NamedTuple):
 def to_schedule(value: object) -> Schedule | None:
     if value is not None and not isinstance(value, Schedule):
         raise InvalidOption(f"schedule must be forj.Cron(...) or forj.Every(...), not {value!r}")
-    if value and not (isinstance(value.catch_up, bool) and isinstance(value.overlap, bool)):
-        raise InvalidOption("catch_up and overlap must be True or False")
+    if value and not (isinstance(value.catch_up, bool) or value.catch_up == "latest"):
+        raise InvalidOption(f'catch_up must be "latest", True or False, not {value.catch_up!r}')
+    if value and not isinstance(value.overlap, bool):
+        raise InvalidOption(f"overlap must be True or False, not {value.overlap!r}")
     if isinstance(value, Cron):
         value.check()
     return value

@@ -18,7 +18,8 @@ def open_driver(url: StoreUrl) -> Driver:
 
         return PostgresDriver(url)
 
-    from forj.drivers.sql.shortcuts import SqliteDriver
-    from forj.drivers.sql.sqlite import MemoryDatabase, SqliteDatabase
+    from forj.drivers.sql.sqlite.driver import SqliteDriver
+    from forj.drivers.sql.sqlite.file import SqliteDatabase
+    from forj.drivers.sql.sqlite.memory import MemoryDatabase
 
     return SqliteDriver(MemoryDatabase() if url.driver == "memory" else SqliteDatabase(url.path))

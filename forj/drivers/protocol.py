@@ -10,13 +10,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
-from forj.core.errors import ConfigError
 from forj.core.records import Header, JobRecord, Outcome, State, Status, status_of
 from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
+from forj.drivers.formats import FormatStatus, Report
 
 T_co = TypeVar("T_co", covariant=True)
-
-FORMAT_VERSION = 1
 
 # The most jobs that one call takes, returns or moves, so that no call holds a store for long.
 STEP = 1_000
@@ -29,6 +27,10 @@ WAIT_SAMPLE = 20
 # An ending wakes up to this many waiters where it leaves more room than its own slot, so that a
 # backlog makes use of a limit that has been raised.
 MOST_TURNS = 16
+
+# How long a unique job waits before it tries again to start, while a transaction that counts on
+# it is open.
+PINNED_PAUSE = 250
 
 # A job keeps the limit that it was dispatched with. Where one that ends finds a waiter with
 # another, the newer job's is noted for this long, and holds for all that are as old or older.
@@ -220,8 +222,17 @@ class Driver(Protocol):
     def check(self, queue: str) -> list[str]:
         """Reach the store, and return warnings about settings of it that could lose jobs."""
 
+    def format_status(self, queues: Sequence[str]) -> FormatStatus:
+        """Changes nothing. Where each queue has a format of its own, the oldest of these counts."""
+
+    def migrate(self, queues: Sequence[str], report: Report) -> None:
+        """Do what is pending, however long it takes. It may be killed, and run beside itself."""
+
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
-        """Store jobs durably. Those whose id or unique key is taken are returned by index."""
+        """Store jobs durably. Those whose id or unique key is taken are returned by index.
+
+        In a store that is full, the oldest succeeded and cancelled jobs give way.
+        """
 
     def exchange(self, queue: str, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
         """Settle finished jobs, take back expired leases, ready what is due, then claim."""
@@ -260,7 +271,7 @@ class Driver(Protocol):
     def replay(self, queue: str, ids: Sequence[str]) -> list[str]:
         """Make failed jobs wait again with a fresh budget and their history; return their ids.
 
-        One whose unique key a twin has since taken stays failed.
+        One that a twin would make a duplicate stays failed.
         """
 
     def delete(self, queue: str, ids: Sequence[str], states: Collection[State]) -> list[str]:
@@ -298,7 +309,8 @@ class Driver(Protocol):
     def trim(self, queue: str, retention: Retention) -> int:
         """Remove up to STEP finished jobs that are past their retention, and as many spent notes.
 
-        Returns the greater count.
+        If a job goes before its `age` and its caller chose its id, the id stays taken until
+        then. Returns the greatest count of one kind that was removed.
         """
 
     def listen(
@@ -386,10 +398,3 @@ def count_by_status(by_state: Iterable[tuple[str, int]], due: int) -> dict[Statu
 def count_tenant(tenant: str, by_state: Iterable[tuple[str, int]], due: int) -> TenantCount:
     counts = count_by_status(by_state, due)
     return TenantCount(tenant, {status: jobs for status, jobs in counts.items() if jobs})
-
-
-def newer_format(where: str, found: object) -> ConfigError:
-    return ConfigError(
-        f"{where} was written by a newer forj (format {found}; this one knows format "
-        f"{FORMAT_VERSION}) and has been left untouched; upgrade forj-jobs"
-    )

@@ -25,7 +25,7 @@ from forj.queues.store import Store
 from forj.worker.attempt import Attempt
 from forj.worker.drift import load_registry
 from forj.worker.registry import Providers, Registry
-from forj.worker.scheduler import fire_if_due
+from forj.worker.scheduler import fire_due
 from forj.worker.scopes import AsyncScope
 from forj.worker.stepper import Stepper
 
@@ -225,7 +225,7 @@ class Harness(Generic[JobsT, SyncJobsT]):
 
     def _fire(self, kind: JobKind) -> None:
         self._driver.forget_looks()  # the scheduler asks after its last job, and is not waiting
-        while not fire_if_due(kind):
+        while fire_due([kind]) == [0]:
             self._driver.forget_looks()
 
     async def _close(self) -> None:

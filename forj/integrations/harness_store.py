@@ -19,7 +19,7 @@ from forj.drivers.protocol import (
 )
 from forj.drivers.sql.database import Access, Transaction
 from forj.drivers.sql.driver import SqlDriver
-from forj.drivers.sql.sqlite import MemoryDatabase
+from forj.drivers.sql.sqlite.memory import MemoryDatabase
 
 # Whoever asks after an unchanged job this often, and for this many seconds, waits for a worker.
 _FUTILE_LOOKS = 12

@@ -1,12 +1,12 @@
 """Tells waiting consumers that their group may have messages. One thread listens for them all."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from forj.core.errors import ForjError
+from forj.core.forks import after_fork, notice_fork
 from forj.queues.manager import Queue
 from forj.queues.store import Store
 
@@ -54,6 +54,7 @@ _lock = threading.Lock()
 
 @contextmanager
 def ringing(queue: Queue, callback: Callable[[], object]) -> Iterator[None]:
+    notice_fork()
     with _lock:
         key = (queue.store, queue.physical_name)
         bell = _bells[key] = _bells.get(key) or _Bell(queue)
@@ -71,4 +72,4 @@ def _after_fork() -> None:
     _lock = threading.Lock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

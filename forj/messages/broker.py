@@ -128,7 +128,7 @@ class Broker:
         state: State = "failed" if dead else "waiting"
         found: dict[object, tuple[tuple[float, ...], QueueMessage[Any]]] = {}
         for group in self._all(address):
-            group.advance()
+            group.advance_to_read()
             pages = group.rows(InState(state), ("header", "payload", "history"), count)
             for row in islice(chain.from_iterable(pages), count):
                 message = self._stored(queue, group, row, masks=masks)

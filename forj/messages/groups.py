@@ -67,6 +67,7 @@ class Group:
         self.definition = definition
         self._physical = physical = f"{home}#{tag}"
         self._driver = store.driver
+        self._is_current = False
         self._trimmer = Trimmer(self._trim, _KEPT)
         settings = QueueSettings(QueueSpec(name=self.name), store.url, physical, 1)
         self.queue = Queue(settings, store, self.name, physical)
@@ -158,6 +159,14 @@ class Group:
         while len(self._exchange([], self._claim()).lost) == STEP:
             pass
 
+    def advance_to_read(self) -> None:
+        """Advancing writes, so a store that is in an older format is read as it stands."""
+        if not self._is_current:
+            stamp = patiently(partial(self._driver.format_status, [self._physical])).stamp
+            self._is_current = stamp is not None and not stamp.is_outdated
+        if self._is_current:
+            self.advance()
+
     def rows(self, path: Path, parts: Sequence[Part] = (), size: int = STEP) -> Iterator[list[Row]]:
         page = self._page(path, parts, None, size)
         yield page.items
@@ -166,8 +175,8 @@ class Group:
             yield page.items
 
     def stats(self) -> GroupStats:
-        self.advance()
-        if self._trimmer.is_due(is_settling=True):
+        self.advance_to_read()
+        if self._is_current and self._trimmer.is_due(is_settling=True):
             self._trimmer.trim()
         stats = patiently(partial(self._driver.stats, self._physical))
         counts, seconds = stats.counts, _KEPT.age / 1_000

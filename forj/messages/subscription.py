@@ -13,7 +13,7 @@ from contextvars import ContextVar, copy_context
 from functools import partial
 from typing import Any, Generic, Self, TypeVar
 
-from forj.core.errors import ForjError, QueueUnavailable
+from forj.core.errors import ForjError, QueueUnavailable, StoreCorrupt
 from forj.core.outcomes import describe
 from forj.core.records import Outcome
 from forj.drivers.protocol import Lease
@@ -158,6 +158,8 @@ class Subscription(Generic[Body]):
                 self._alarm.clear()
                 try:
                     pause, is_failing = await self._step(), False
+                except StoreCorrupt:
+                    raise
                 except QueueUnavailable as error:
                     if not is_failing:
                         log.warning('the subscription to "%s" will retry: %s', self.queue, error)

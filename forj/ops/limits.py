@@ -31,6 +31,7 @@ def limits_in_use(queues: Sequence[Queue]) -> dict[str, Any]:
 def _read(queue: Queue) -> tuple[list[dict[str, Any]], bool]:
     driver, name = queue.store.driver, queue.physical_name
     uses, has_more = first(partial(driver.limits, name), _MOST_COUNTS)
+    uses = [use for use in uses if not Term(use.key, 0).is_unique]  # a successor waits on no limit
     limits = {use.key: _blank(queue, Term(use.key, 0)) for use in uses}
     if not limits:
         return [], False

@@ -16,10 +16,9 @@ def messages_of(settings: Settings, visibility_timeout: Duration = 30) -> SyncMe
 
 
 def message_queues(settings: Settings) -> list[QueueStats]:
-    url, found = settings.url, []
-    if url is None or (url.driver == "sqlite" and not url.path.exists()):
-        return []  # looking would create it
-    client = messages_of(settings)
+    if settings.url is None:
+        return []
+    client, found = messages_of(settings), []
     for name in client.list_queues():
         with suppress(ConfigError):  # it has just been deleted
             found.append(client.queue_stats(name))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 from forj.core.errors import InvalidPayload
@@ -21,8 +22,17 @@ _NOTES = {
 }
 
 
-def verify(manager: QueueManager, registry: Registry[Any], queues: Sequence[str]) -> dict[str, Any]:
-    """Only unfinished jobs can be `unrunnable`; trouble with finished ones is among the notes."""
+def verify(
+    manager: QueueManager,
+    registry: Registry[Any],
+    queues: Sequence[str],
+    other_apps: Sequence[str] = (),
+) -> dict[str, Any]:
+    """Only unfinished jobs can be `unrunnable`; trouble with finished ones is among the notes.
+
+    Jobs with this app's names in another app's queue count as stranded by a rename, unless that is
+    one of `other_apps`.
+    """
     unrunnable: dict[tuple[str, str], dict[str, str]] = {}  # a scan may meet a job twice
     finished: Counter[tuple[Status, str]] = Counter()
     checked = 0
@@ -45,16 +55,24 @@ def verify(manager: QueueManager, registry: Registry[Any], queues: Sequence[str]
     app = manager.settings.app
     for store, name in () if queues else _unserved(manager):
         waiting = (record for record in stored_jobs(store, name) if record.status in _UNFINISHED)
-        if name.startswith(f"{app.name}."):
-            for record in waiting:
-                checked += 1
-                report(name, record, f'no queue of this build is "{name}" at {store.url}')
-        elif (first := next(waiting, None)) and first.header.name in app.jobs_by_name:
-            notes.append(
-                f'"{name}" at {store.url} holds "{first.header.name}" jobs, and is no queue of '
-                "this build; if the app was renamed, they are stranded"
-            )
+        problem = f'no queue of this build is "{name}" at {store.url}'
+        if not name.startswith(f"{app.name}."):
+            owner = name.rpartition(".")[0] or name
+            if owner in other_apps or not _is_former_queue(manager, store, name):
+                continue
+            waiting = (record for record in waiting if record.header.name in app.jobs_by_name)
+            problem += f"; the app was renamed, or else give --other-app {owner}"
+        for record in waiting:
+            checked += 1
+            report(name, record, problem)
     return {"checked": checked, "unrunnable": list(unrunnable.values()), "notes": notes}
+
+
+def _is_former_queue(manager: QueueManager, store: Store, name: str) -> bool:
+    """Whether a queue under another name holds this app's jobs, going by the first of them."""
+    waiting = (record for record in stored_jobs(store, name) if record.status in _UNFINISHED)
+    known = manager.settings.app.jobs_by_name
+    return any(record.header.name in known for record in islice(waiting, PAGE))
 
 
 def _problem(manager: QueueManager, registry: Registry[Any], record: JobRecord) -> str | None:

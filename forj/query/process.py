@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from forj.core.errors import QueryError
+from forj.core.forks import after_fork, notice_fork
 from forj.query.messages import IDLE_LIFE
 
 _MOST_AT_ONCE = 4
@@ -93,6 +94,7 @@ _turns = threading.BoundedSemaphore(_MOST_AT_ONCE)
 @contextmanager
 def borrowed_engine(check: Callable[[], None]) -> Iterator[Engine]:
     """Any exception ends the engine, since it may be in the middle of a query."""
+    notice_fork()
     turns = _turns
     while not turns.acquire(timeout=_CHECK_INTERVAL):
         check()
@@ -122,6 +124,7 @@ def _take_idle() -> Engine | None:
 
 @atexit.register
 def _end_idle() -> None:
+    notice_fork()
     while _idle:
         _idle.pop().end()
 
@@ -133,4 +136,4 @@ def _after_fork() -> None:
     _turns = threading.BoundedSemaphore(_MOST_AT_ONCE)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

@@ -114,7 +114,7 @@ def queue_counts(walker: Walker, scans: list[Scan]) -> Iterator[Values]:
         for key, role, jobs in walker.pages(
             partial(queue.store.driver.limits, queue.physical_name)
         ):
-            if not Term(key, 0).is_rate:
+            if not (Term(key, 0).is_rate or Term(key, 0).is_unique):
                 uses.setdefault(key, {})[role] = jobs
         for key, use in uses.items():
             counts = {"holders": use.get("holders", 0), "requesters": use.get("waiters", 0)}

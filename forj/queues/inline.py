@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
-from forj.core.errors import ForjError, Outage
+from forj.core.errors import Outage
 from forj.drivers.protocol import Reply
 
 T = TypeVar("T")
@@ -26,7 +26,6 @@ class Inline(Generic[T, R]):
         self._lock = threading.Lock()
         self._is_over = False
         self._answer: R | None = None
-        self._refusal: ForjError | None = None
 
     async def answer(self) -> R | None:
         """None after an outage, which may have come after the call took effect."""
@@ -41,8 +40,6 @@ class Inline(Generic[T, R]):
                 self._is_over = True
                 loop.remove_reader(reply.socket)
                 reply.close()
-        if self._refusal is not None:
-            raise self._refusal
         return self._answer
 
     def rescue(self) -> None:
@@ -73,6 +70,4 @@ class Inline(Generic[T, R]):
                     self._is_over, self._answer = True, self._then(found)
             except Outage:
                 self._is_over = True
-            except ForjError as error:
-                self._is_over, self._refusal = True, error
             return self._is_over

@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import math
-import os
 import threading
 import time
 import weakref
@@ -17,6 +16,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from forj.core.errors import Outage, TwinPending
+from forj.core.forks import after_fork, notice_fork
 from forj.drivers import open_driver
 from forj.drivers.protocol import STEP, Driver, Duplicate, NewJob, Prompt
 from forj.drivers.urls import StoreUrl
@@ -85,6 +85,7 @@ class Store:
 
     async def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         """One job, with none beside it, need not go through the thread."""
+        notice_fork()
         self._pushing += 1
         made_at = time.monotonic()
         try:
@@ -118,6 +119,7 @@ class Store:
         self._pushing = 0  # only a hint, so threads may race for it
 
     def _submit(self, request: _Call | _Push) -> "asyncio.Future[Any]":
+        notice_fork()
         with self._lock:
             if not self._has_thread:
                 threading.Thread(target=self._serve, name="forj-io", daemon=True).start()
@@ -228,4 +230,4 @@ def _after_fork() -> None:
         store._forget_thread()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

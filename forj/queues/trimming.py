@@ -8,6 +8,8 @@ from forj.core.durations import to_millis
 from forj.drivers.protocol import STEP, Retention
 from forj.queues.manager import Queue
 
+# The count takes no job that is younger: someone may still be waiting for its result.
+_SPARED_AGE = 15 * 60.0
 _INTERVAL = 1.0
 _IDLE_INTERVAL = 30.0
 _REST = 19  # times as long as a step took, so that catching up takes a twentieth of the time
@@ -19,7 +21,7 @@ def retention_of(queue: Queue, lease: float) -> Retention:
     return Retention(
         age=to_millis(spec.retention),
         limit=spec.retention_count,
-        spared_age=to_millis(2 * lease),  # long enough for a repeated push to find its job
+        spared_age=to_millis(max(_SPARED_AGE, 2 * lease)),
         failed_age=None if spec.failed_retention is None else to_millis(spec.failed_retention),
     )
 

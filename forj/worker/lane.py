@@ -12,7 +12,7 @@ from functools import partial
 from forj.client.tracing import is_tracing
 from forj.core.context import reported_progress
 from forj.core.durations import to_millis
-from forj.core.errors import QueueUnavailable
+from forj.core.errors import QueueUnavailable, StoreCorrupt
 from forj.drivers.protocol import STEP, Claim, Exchange, Lease, Reply
 from forj.queues.inline import Inline
 from forj.queues.manager import Queue
@@ -109,6 +109,8 @@ class Lane:
                 is_repeat = is_repeat or reply is not None
                 exchange = partial(self._exchange, settling, claim._replace(is_repeat=is_repeat))
                 answer = await self.queue.store.call(exchange)
+        except StoreCorrupt:
+            raise
         except QueueUnavailable as error:
             self._back_off(error)
             return []

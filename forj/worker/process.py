@@ -12,7 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from forj.core.errors import ConfigError, ForjError
+from forj.core.errors import ForjError, exit_status
 from forj.queues.manager import QueueManager
 from forj.worker.failures import ServiceFailed, WorkerFailed, teardown_overrun
 from forj.worker.link import Link
@@ -100,7 +100,7 @@ def _report(error: BaseException) -> int:
         error = WorkerFailed("the application has cancelled the worker's own task")
     cause = error.__cause__ if isinstance(error, WorkerFailed) else None
     log.error("%s", error, exc_info=cause if isinstance(error, ForjError) else error)
-    return 2 if isinstance(error, ConfigError) else 1
+    return exit_status(error)
 
 
 def _exit_now(status: int) -> NoReturn:

@@ -55,7 +55,9 @@ def test_verify_finds_jobs_in_queues_that_are_gone(app, store_url):
     assert (len(unrunnable), unrunnable[0]["queue"]) == (500, "shop.emails")
 
     app.write({"pyproject.toml": '[tool.forj]\napp = "store"\npackage = "shop"\n'})
-    assert "if the app was renamed, they are stranded" in verify(app, status=0)["notes"][0]
+    unrunnable = verify(app, status=1)["unrunnable"]
+    assert (len(unrunnable), "the app was renamed" in unrunnable[0]["problem"]) == (500, True)
+    app.app("queue:verify", "--other-app", "shop")
 
 
 def test_trouble_with_finished_jobs_is_a_note(app):

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import pytest
 
+import forj
 from forj import Status
 from forj.cli.app import COMMANDS
 from forj.core.records import Header, compact_json
@@ -258,3 +259,20 @@ def test_every_command_has_examples_and_a_place_in_the_reference(lab):
     for name, command in COMMANDS.items():
         assert ("Examples:" in command.__doc__, f"`{name}" in reference) == (True, True), name
     assert " ./bin/app queue:list -q emails --json\n" in lab.app("queue:list", "--help").stdout
+
+
+@on_stores("sqlite", "redis", "postgres")
+def test_prune_removes_only_finished_jobs_and_frees_no_chosen_id(lab, step):
+    lab.jobs.step_async.dispatch(step(), id="order-1")
+    lab.jobs.step_async.dispatch_many([step()] * STEP)
+    lab.burst("-q", "default", "--log-level", "warning")
+    fail(lab, "default", ["failed"])
+    lab.jobs.step_async.dispatch(step())
+    assert lab.app("queue:prune").stdout == "Removed 0 finished job(s), and kept 1,001.\n"
+    assert "give --force" in lab.app("queue:prune", "--older-than", "0s", status=2).stderr
+    assert "Removed 0 " in lab.app("queue:prune", "--older-than", "1h", "-f").stdout
+    assert "Removed 1,001 " in lab.app("queue:prune", "--older-than", "0s", "-f").stdout
+    assert lab.counts() == {Status.Waiting: 1, Status.Failed: 1}
+    assert lab.jobs.step_async.dispatch(step(), id="order-1").duplicate
+    with pytest.raises(forj.IdConflict):
+        lab.jobs.step_async.dispatch(step(), id="order-1", tenant="other")

@@ -78,6 +78,17 @@ def test_a_nearly_full_disk_refuses_dispatches_while_workers_drain(lab, step, mo
     asyncio.run(drain())
 
 
+def test_on_a_disk_that_is_nearly_full_finished_jobs_give_way(connect, store_url, monkeypatch):
+    queue = connect(store_url)
+    for number in range(40):
+        queue.push(str(number), payload=b"x" * 100_000)
+        queue.settle(*queue.claim(), "succeeded")
+    nearly_full = shutil.disk_usage(".")._replace(free=31 * 2**20, total=2**40)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: nearly_full)
+    assert queue.push("new") == {}
+    assert (queue.record("0"), queue.record("39").status) == (None, Status.Succeeded)
+
+
 def test_a_write_that_fails_is_clear_and_loses_nothing(lab):
     stored = lab.python("""
         import resource

@@ -7,6 +7,7 @@ import pytest
 
 import forj
 from forj import Status
+from forj.ops.limits import limits_in_use
 from forj.ops.workers import live_workers
 from tests.support.stores import on_durable_stores, on_every_store
 from tests.support.waiting import wait_until
@@ -181,3 +182,19 @@ def test_progress_and_the_cancel_command(depot):
         "total": 3,
     }
     assert "it has already succeeded" in depot.app("job:cancel", done.id, status=1).stderr
+
+
+@on_durable_stores
+def test_an_edit_during_the_run_gets_one_more_run_afterwards(depot, order):
+    depot.worker("-q", "default")
+    first = depot.jobs.order_whole.dispatch(order(gate="go"))
+    depot.wait_for_note("start job")
+    second, third = (depot.jobs.order_whole.dispatch(order(gate="go")) for _ in range(2))
+    assert (second.duplicate, third.duplicate, third.id) == (False, True, second.id)
+    depot.jobs.text_length.dispatch("later").result(timeout=30)
+    assert limits_in_use(depot.jobs._manager().queues())["limits"] == []
+    assert depot.jobs.sql("SELECT * FROM queue_counts").rows == []
+    assert (first.status(), second.status()) == (Status.Running, Status.Waiting)
+    depot.open_gate("go")
+    second.result(timeout=30)
+    assert depot.journal() == ["start job", "end job"] * 2

@@ -198,7 +198,9 @@ SLOW_PRODUCER = """
 def start_slow_producer(depot):
     env = {"QUEUE_LEASE": "1s"}
     producer = depot.spawn(sys.executable, "-c", dedent(SLOW_PRODUCER), env=env)
-    return producer.wait_for("halfway"), depot.worker("-q", "default", "--log-level", "warning", env=env)
+    return producer.wait_for("halfway"), depot.worker(
+        "-q", "default", "--log-level", "warning", env=env
+    )
 
 
 @on_durable_stores

@@ -19,6 +19,7 @@ class ModelJob:
     spent: int = 0
     losses: int = 0
     token: str | None = None
+    has_started: bool = False
     has_expired: bool = False
     is_cancelling: bool = False
     history: list = field(default_factory=list)
@@ -44,18 +45,24 @@ class ModelQueue:
             self.jobs[job.id] = job
         return twin and twin.id
 
-    def holder_of(self, unique):
+    def twins(self, unique):
+        """The unfinished jobs with this key: one that has started, and its successor."""
         unfinished = (job for job in self.jobs.values() if job.status not in ENDED)
-        return next((job for job in unfinished if unique and job.unique == unique), None)
+        return [job for job in unfinished if unique and job.unique == unique]
+
+    def holder_of(self, unique):
+        to_start = [job for job in self.twins(unique) if job.status is not Status.Running]
+        return min(to_start, key=lambda job: job.has_started, default=None)
 
     def may_start(self, job):
         held = Counter(key for other in self.jobs.values() if other.token for key in other.limits)
         has_room = all(held[key] < limit for key, limit in job.limits.items())
+        has_room &= not any(twin.has_started for twin in self.twins(job.unique) if twin is not job)
         return job.status is Status.Waiting and has_room and job.starts_once not in self.used_rates
 
     def start(self, job, token):
         assert self.may_start(job)
-        job.status, job.token = Status.Running, token
+        job.status, job.token, job.has_started = Status.Running, token, True
         self.used_rates |= {job.starts_once} - {None}
 
     def held(self, id, token):
@@ -98,7 +105,7 @@ class ModelQueue:
         job = self.jobs.get(id)
         if not job or job.status is not Status.Failed or self.holder_of(job.unique):
             return False
-        job.status, job.spent, job.losses = Status.Waiting, 0, 0
+        job.status, job.spent, job.losses, job.has_started = Status.Waiting, 0, 0, False
         return True
 
     def trim(self, statuses):

@@ -38,15 +38,76 @@ def end(queue, id, how):
 
 
 @pytest.mark.parametrize("how", ["succeeded", "failed", "cancelled", "lost"])
-def test_a_unique_key_is_held_until_its_job_ends(queue, how):
+def test_a_unique_job_that_is_running_gets_one_successor(queue, how):
     twins = queue.push("first", "second", controls=UNIQUE)
     assert twins == {1: ("first", Header("a:b"))}
-    queue.claim()
-    queue.settle("first", "retried")
     assert queue.claim() == ["first"]
-    assert queue.push("third", controls=UNIQUE)[0].id == "first"
+    assert queue.push("next", "third", controls=UNIQUE) == {1: ("next", Header("a:b"))}
+    assert queue.claim() == []
+    queue.settle("first", "retried")
+    assert (queue.claim(), queue.claim()) == (["first"], [])
     end(queue, "first", how)
-    assert (queue.push("fourth", controls=UNIQUE), queue.record("second")) == ({}, None)
+    assert queue.claim() == ["next"]
+    end(queue, "next", how)
+    assert (queue.push("fourth", controls=UNIQUE), queue.claim()) == ({}, ["fourth"])
+    assert queue.record("second") is queue.record("third") is None
+
+
+def test_a_unique_job_that_will_start_again_needs_no_successor(queue):
+    queue.push("first", controls=UNIQUE)
+    queue.claim()
+    queue.settle("first", "retried", delay=HOUR)
+    assert queue.push("second", controls=UNIQUE)[0].id == "first"
+    queue.driver.cancel(queue.name, ["first"])
+    assert (queue.push("third", controls=UNIQUE), queue.claim()) == ({}, ["third"])
+
+
+def test_a_successor_that_is_cancelled_makes_room_for_another(queue):
+    queue.push("first", controls=UNIQUE)
+    queue.claim()
+    queue.push("second", controls=UNIQUE)
+    queue.claim()
+    queue.driver.cancel(queue.name, ["second"])
+    assert (queue.push("third", controls=UNIQUE), queue.claim()) == ({}, [])
+    queue.settle("first", "succeeded")
+    assert queue.claim() == ["third"]
+
+
+def test_a_window_admits_no_successor(queue):
+    queue.push("first", controls=f"u/key={HOUR}")
+    queue.claim()
+    assert queue.push("second", controls=f"u/key={HOUR}")[0].id == "first"
+
+
+@pytest.mark.parametrize("controls", ["", UNIQUE])
+def test_a_chosen_id_stays_taken_for_the_whole_retention(queue, controls):
+    chosen = Header("a:b", tenant="t", nonce="first")
+    queue.push(AWKWARD, header=chosen)
+    queue.push("random")
+    for id in queue.claim():
+        queue.settle(id, "succeeded")
+    assert queue.driver.trim(queue.name, Retention(HOUR, 0, 0)) == 2
+    assert queue.record(AWKWARD) is None
+
+    again = Header("a:b", nonce="second")
+    assert queue.push(AWKWARD, header=again, controls=controls) == {0: (AWKWARD, chosen)}
+    assert queue.push("random", header=again, controls=controls) == {}
+    assert queue.driver.trim(queue.name, Retention(HOUR, 0, 0)) == 0
+    assert queue.driver.trim(queue.name, FOR_EVER) == 1
+    assert queue.push(AWKWARD, header=again) == {}
+
+
+def test_notes_are_swapped_all_or_none(queue):
+    swap_all, job = queue.driver.swap_all, NewJob("a", Header("a:b"), b"{}")
+    assert swap_all(queue.name, [Swap("x", None, "1"), Swap("y", "0", "2")], [job]) is None
+    assert (queue.driver.notes(queue.name, ["x", "y"]).texts, queue.counts()) == ([None] * 2, {})
+    twins = swap_all(
+        queue.name, [Swap("x", None, "1"), Swap("y", None, "2", remind_in=1)], [job] * 2
+    )
+    assert twins == {1: ("a", Header("a:b"))}
+    assert queue.driver.notes(queue.name, ["y", "z", "x"]).texts == ["2", None, "1"]
+    (reminder,) = wait_until(lambda: queue.driver.chores(queue.name, [], 9, HOUR).taken)
+    assert (reminder.note, queue.driver.stats(queue.name).relays) == ("y", 0)
 
 
 def test_a_window_holds_a_unique_key_past_the_end_of_its_job_and_no_longer(queue):

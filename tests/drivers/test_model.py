@@ -219,7 +219,7 @@ class Machine(RuleBasedStateMachine):
 
 @on_every_store
 @pytest.mark.parametrize("has_controls", [False, True])
-def test_the_driver_follows_the_model(driver, has_controls):
+def test_the_driver_follows_the_model(driver, has_controls, caplog):
     names = (f"model.{number}" for number in itertools.count())
     run_state_machine_as_test(
         lambda: Machine(QueueUnderTest(driver, next(names)), has_controls),
@@ -233,3 +233,4 @@ def test_the_driver_follows_the_model(driver, has_controls):
             suppress_health_check=list(HealthCheck),
         ),
     )
+    assert "repaired" not in caplog.text  # which would have hidden a fault

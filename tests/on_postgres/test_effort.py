@@ -126,7 +126,7 @@ def test_a_long_transaction_does_not_make_claims_step_over_finished_jobs(
 
 
 def test_a_bookmark_keeps_priorities_and_strands_nothing(queue, connection, lasting_bookmarks):
-    queue.counts()
+    queue.claim()
     connection.execute(*queue.driver.push_sql(queue.name, [NewJob("late", Header("a:b"), b"")]))
     queue.push("a", "b", "c")
     assert queue.claim(1) == ["a"]

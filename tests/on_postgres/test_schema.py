@@ -92,7 +92,7 @@ def test_schemas_are_apart_and_forj_keeps_to_its_own(connect, queue, store_url, 
     assert postgres_server.run(places) == [("forj",), ("user",)]
     postgres_server.run('DROP SCHEMA "user" CASCADE; CREATE SCHEMA "user" CREATE TABLE jobs ()')
     with pytest.raises(QueueUnavailable, match="give forj a schema of its own"):
-        connect(f"{store_url}?schema=user").counts()
+        connect(f"{store_url}?schema=user").claim()
     postgres_server.run('DROP SCHEMA "user" CASCADE')
 
 

@@ -356,7 +356,7 @@ def test_a_connections_own_encoding_changes_nothing(lab, step, store_url, queue)
 
 
 def test_a_slow_commit_is_not_taken_for_a_twin(queue, postgres_server):
-    queue.counts()
+    queue.claim()
     postgres_server.run(
         "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
         "ASSERT current_setting('lock_timeout') = '3s'; RETURN NULL; END $$; "
@@ -373,3 +373,43 @@ def test_an_open_transaction_does_not_silence_the_others(lab, step, connection, 
     with psycopg.connect(store_url, autocommit=True) as listener:
         listener.execute('LISTEN "forj.wake"')
         wait_until(lambda: queue.push(next(ids)) or list(listener.notifies(timeout=0.02)))
+
+
+def push_unique_in(connection, queue, job_id):
+    job = NewJob(job_id, Header("a:b"), b"{}", controls="u/key=0")
+    (answer,) = connection.execute(*queue.driver.push_sql(queue.name, [job])).fetchone()
+    return queue.driver.read_twins(answer)
+
+
+@pytest.mark.parametrize("is_retry", [False, True])
+def test_the_job_that_absorbs_a_duplicate_starts_after_the_commit(queue, connection, is_retry):
+    queue.push("first", controls="u/key=0")
+    if is_retry:
+        queue.claim()
+        queue.settle("first", "retried")
+    queue.push("other")
+    assert push_unique_in(connection, queue, "second")[0].id == "first"
+    assert (queue.claim(), queue.claim()) == (["other"], [])
+    connection.commit()
+    assert wait_until(queue.claim) == ["first"]
+    assert queue.history("first") == [(1, "retried")] * is_retry
+
+
+def test_a_successor_outlives_a_first_job_that_ends_before_the_commit(queue, connection):
+    queue.push("first", controls="u/key=0")
+    queue.claim()
+    assert push_unique_in(connection, queue, "second") == {}
+    queue.settle("first", "succeeded")
+    connection.commit()
+    assert queue.claim() == ["second"]
+
+
+def test_a_stale_snapshot_takes_no_running_job_for_a_waiting_one(queue, connection):
+    queue.push("first", controls="u/key=0")
+    queue.claim()
+    queue.settle("first", "retried")
+    connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+    connection.execute("SELECT 1")
+    assert queue.claim() == ["first"]
+    with pytest.raises(psycopg.errors.SerializationFailure):
+        push_unique_in(connection, queue, "second")

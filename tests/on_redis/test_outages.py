@@ -234,6 +234,7 @@ def test_an_awaited_push_that_fails_halfway_is_not_taken_for_stored(lab, step, u
                 await jobs.step_async.dispatch(step())
 
     asyncio.run(main())
+    assert server.client.hlen("forj:{lab.default}:jobs") == 1
 
 
 @pytest.mark.parametrize("run", [asyncio.run, uvloop.run])
@@ -269,7 +270,7 @@ def test_a_publish_to_a_group_of_a_newer_format_is_refused_for_all(start):
         mq.create_queue("orders", consumer_groups=["audit", "billing"])
         mq.publish("orders", 1)
         groups = server.client.keys("*}#*:meta")
-        server.client.hset(max(groups), "format", 2)
+        server.client.hset(max(groups), "format", 99)
         with pytest.raises(ConfigError, match="newer forj"):
             mq.publish("orders", 2)
     assert [server.client.hlen(meta.replace(b":meta", b":jobs")) for meta in groups] == [1, 1]

@@ -91,8 +91,9 @@ def test_the_documented_acl_allows_every_operation(start, connect):
 
 
 def test_a_user_without_channels_info_or_config_gets_its_jobs_run(lab, step, use, start):
-    use(add_user(start(), "required"))
-    worker = lab.worker().wait_for("only by polling")
+    use(add_user(server := start(), "required"))
+    server.client.execute_command("ACL", "SETUSER", "forj", "-info", "-wait")
+    worker = lab.worker().wait_for("only by polling").wait_for("does not allow INFO")
     assert lab.jobs.step_async.dispatch(step()).result(timeout=30) == "job"
     assert worker.stop() == 0
     assert worker.log.count("only by polling") == 1

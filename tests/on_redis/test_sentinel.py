@@ -7,6 +7,8 @@ from tests.support.load import Load
 from tests.support.servers import Sentinel, free_port
 from tests.support.waiting import wait_until
 
+JOBS = "forj:{lab.default}:jobs"
+
 
 def url_of(*ports):
     return f"redis+sentinel://{','.join(f'127.0.0.1:{port}' for port in ports)}/jobs"
@@ -31,22 +33,38 @@ def trio(start):
     return primary, replica, sentinel
 
 
-def test_a_failover_under_load_loses_nothing_that_was_replicated(lab, step, use, trio):
+def test_a_failover_to_a_replica_that_lagged_loses_no_dispatch(lab, step, use, trio):
     primary, replica, sentinel = trio
     use(url_of(free_port(), sentinel.port))
     worker = lab.worker("-q", "default", env={"QUEUE_LEASE": "2s"})
     with Load(lab, step) as load:
         load.wait_for_progress()
-        replicated = list(load.handles)
-        offset = primary.client.info()["master_repl_offset"]
-        wait_until(lambda: replica.client.info()["slave_repl_offset"] >= offset)
+        replica.process.send_signal(signal.SIGSTOP)
+        primary.client.set("ballast", b"x" * 2**25)  # more than the sockets between them hold
+        (failure, *_) = wait_until(lambda: load.failures)
         primary.kill()
-        at_risk = len(load.handles) + 1  # one more may have been on its way back
+        replica.process.send_signal(signal.SIGCONT)
         sentinel.client.sentinel_set("jobs", "down-after-milliseconds", 500)
         wait_until(lambda: primary_port(sentinel) == replica.port)
-        load.wait_for_progress()
-    load.wait_for_success([*replicated, *list(load.handles)[at_risk:]])
+        load.wait_for_progress()  # on a primary that has no replica
+    assert "0 of 1 replica(s) confirmed" in str(failure)
+    assert (failure.confirmed, len(failure.uncertain)) == ([], 1)
+    load.wait_for_success(load.handles)
     assert worker.stop() == 0
+
+
+def test_a_failover_that_is_asked_for_loses_no_dispatch(lab, step, use, trio):
+    _, replica, sentinel = trio
+    use(url_of(sentinel.port))
+    with Load(lab, step) as load:
+        wait_until(lambda: len(load.handles) > 20)
+        sentinel.client.sentinel_failover("jobs")
+        wait_until(lambda: primary_port(sentinel) == replica.port)
+        wait_until(lambda: replica.client.hexists(JOBS, list(load.handles.values())[-1].id))
+        before = len(load.handles)
+        wait_until(lambda: len(load.handles) > before + 300)
+    stored = set(map(bytes.decode, replica.client.hkeys(JOBS)))
+    assert {handle.id for handle in load.handles.values()} <= stored
 
 
 def test_a_replaced_primary_is_left_while_it_still_accepts_writes(connect, start):

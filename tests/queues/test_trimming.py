@@ -4,6 +4,8 @@ import pytest
 
 from forj.drivers.protocol import STEP, Retention
 from forj.queues import trimming
+from tests.drivers.queue import QueueUnderTest
+from tests.support.stores import on_stores
 
 STEP_SECONDS, EXCHANGE_SECONDS = 0.02, 0.005
 
@@ -66,3 +68,16 @@ def test_a_trim_comes_after_a_new_job_rather_than_before_it(monkeypatch):
     queue.now = queue.trimmer.due_at + 1  # and no job ends any more
     queue.exchange(0)
     assert queue.steps == 3
+
+
+@on_stores("memory")
+def test_the_count_takes_no_result_that_is_minutes_old(lab):
+    queue = lab.jobs._manager().queue("default")
+    retention = trimming.retention_of(queue, lease=1.0)._replace(limit=0)
+    driver, name = lab.driver()
+    QueueUnderTest(driver, name).run("a", "succeeded")
+    removed = []
+    for minutes in (14, 2):
+        driver._database.clock_offset += minutes * 60_000
+        removed.append(driver.trim(name, retention))
+    assert removed == [0, 1]

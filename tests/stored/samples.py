@@ -15,7 +15,8 @@ from pathlib import Path
 from forj import Backoff
 from forj.core.records import Header, compact_json
 from forj.drivers import open_driver
-from forj.drivers.protocol import FORMAT_VERSION, Lease
+from forj.drivers.formats import FORMAT_VERSION
+from forj.drivers.protocol import Lease
 from forj.drivers.urls import parse_url
 from forj.messages import SyncMessages
 from tests.drivers.queue import HOUR, QueueUnderTest

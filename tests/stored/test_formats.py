@@ -1,21 +1,14 @@
 """What earlier versions stored still opens, and what later ones stored is left alone."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 
 import forj
 from forj import Status
-from forj.drivers.protocol import FORMAT_VERSION, NewJob
+from forj.drivers.formats import FORMAT_VERSION
+from forj.drivers.protocol import NewJob
 from forj.messages import SyncMessages
 from tests.stored.samples import (
-    FOLDER,
     FULL_HEADER,
-    dump_postgres,
-    dump_redis,
-    load_redis,
-    load_sqlite,
 )
 from tests.support.stores import on_durable_stores
 from tests.support.waiting import wait_until
@@ -25,22 +18,9 @@ pytestmark = on_durable_stores
 RUNNABLE = ["waiting", "suspect", "retrying", "snoozed", "running", "parked"]
 
 
-@pytest.fixture
-def load(lab, store_url, redis_server, postgres_server):
-    def load(version):
-        if store_url.startswith("redis"):
-            load_redis(redis_server.client, FOLDER / f"format-{version}.redis.json")
-        elif store_url.startswith("postgres"):
-            postgres_server.run((FOLDER / f"format-{version}.postgres.sql").read_text())
-        else:
-            load_sqlite(lab.scratch / "jobs.db", FOLDER / f"format-{version}.sqlite.sql")
-
-    return load
-
-
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_every_format_opens_whole_and_drains(lab, load, version):
-    load(version)
+def test_every_format_opens_whole_and_drains(lab, store, version):
+    store.load(version)
     handle, queue = lab.jobs.step_async.handle, lab.jobs._manager().queue("default")
     assert (handle("succeeded").result(), handle("cancelled").status()) == (
         "done",
@@ -51,6 +31,7 @@ def test_every_format_opens_whole_and_drains(lab, load, version):
     assert queue.store.driver.fetch(queue.physical_name, ["detailed"])[0].header == FULL_HEADER
     assert lab.show(handle("waiting"))["priority"] == 7
     assert handle("running").progress() == (1, 3)
+    lab.app("queue:migrate")
     twin = NewJob("twin", FULL_HEADER, b"{}", controls="u/digest=0")
     assert queue.store.driver.push(queue.physical_name, [twin])[0].id == "delayed"
 
@@ -65,8 +46,9 @@ def test_every_format_opens_whole_and_drains(lab, load, version):
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_every_formats_messages_are_delivered(load, store_url, version):
-    load(version)
+def test_every_formats_messages_are_delivered(lab, store, store_url, version):
+    store.load(version)
+    lab.app("queue:migrate")
     with SyncMessages(store_url, "lab") as mq:
         stats = mq.queue_stats(*mq.list_queues())
         assert (stats.max_size, stats.max_retries, stats.delayed) == (9, 2, 2)
@@ -77,27 +59,23 @@ def test_every_formats_messages_are_delivered(load, store_url, version):
     assert (billed[0].priority, billed[0].headers) == (3, {"type": "paid"})
 
 
-def test_a_newer_format_is_refused_by_name_and_untouched(
-    lab, load, step, store_url, redis_server, postgres_server
-):
-    load(FORMAT_VERSION)
-    path, newer = lab.scratch / "jobs.db", FORMAT_VERSION + 1
-    if path.exists():
-        with closing(sqlite3.connect(path)) as database, database:
-            database.execute("UPDATE forj_format SET version = ?", [newer])
-    elif store_url.startswith("postgres"):
-        postgres_server.run("UPDATE forj.format SET version = %s", [newer])
-    else:
-        redis_server.client.hset("forj:{lab.default}:meta", "format", newer)
-
-    def contents():
-        if store_url.startswith("postgres"):
-            return dump_postgres(postgres_server)
-        return path.read_bytes() if path.exists() else dump_redis(redis_server.client)
-
-    before, message = contents(), f"was written by a newer forj (format {newer};"
+def test_a_store_for_newer_builds_is_refused_by_name_and_untouched(lab, store, step):
+    store.load(FORMAT_VERSION)
+    store.stamp(newer := FORMAT_VERSION + 1, newer)
+    before, message = store.contents(), f"was written by a newer forj (format {newer};"
     with pytest.raises(forj.ConfigError, match="upgrade forj-jobs"):
         lab.jobs.step_async.dispatch(step())
-    for command in (["worker"], ["job:show", "waiting"]):
+    for command in (["worker"], ["job:show", "waiting"], ["queue:migrate"]):
         assert message in lab.app(*command, status=2).stderr
-    assert contents() == before
+    assert store.contents() == before
+
+
+def test_a_newer_format_that_only_adds_is_used_and_keeps_its_stamp(lab, store, step):
+    store.load(FORMAT_VERSION)
+    store.stamp(FORMAT_VERSION, FORMAT_VERSION + 1)
+    handle = lab.jobs.step_async.dispatch(step())
+    lab.burst("-q", "default")
+    assert handle.result(timeout=0) == "job"
+    lab.app("queue:migrate")
+    driver, name = lab.driver()
+    assert driver.format_status([name]) == ((FORMAT_VERSION, FORMAT_VERSION + 1), [])

@@ -18,6 +18,14 @@ from forj.core.records import (
     status_of,
 )
 from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
+from forj.drivers.formats import (
+    FORMAT_VERSION,
+    FormatStatus,
+    Report,
+    Stamp,
+    older_format,
+    pending_migrations,
+)
 from forj.drivers.notes import NoteStore
 from forj.drivers.protocol import (
     REMINDER,
@@ -46,6 +54,7 @@ from forj.drivers.protocol import (
     home_of,
 )
 from forj.drivers.redis.browser import STATES, Browser
+from forj.drivers.redis.room import META_KEYS, RoomMaker
 from forj.drivers.redis.server import Server
 from forj.drivers.redis.wire import (
     exchange_arguments,
@@ -67,16 +76,36 @@ def _key(queue: str, part: str) -> str:
     return f"forj:{{{home.translate(_ESCAPES)}}}{queue.removeprefix(home)}:{part}"
 
 
+def _queue_of(meta_key: str) -> str:
+    home, _, group = meta_key.removeprefix("forj:{").removesuffix(":meta").partition("}")
+    return unquote(home) + group
+
+
 class RedisDriver(NoteStore):
     def __init__(self, url: StoreUrl) -> None:
         self._server = Server(url)
+        self._room = RoomMaker(self._server)
 
     def check(self, queue: str) -> list[str]:
         self.stats(queue)
-        return self._server.warnings()
+        if (stamp := self._stamp(queue)) and stamp.is_outdated:
+            raise older_format(f"a queue in Redis at {self._server.url}", stamp.format)
+        return self._server.check(_key(queue, "meta"))
+
+    def format_status(self, queues: Sequence[str]) -> FormatStatus:
+        stamps = filter(None, map(self._stamp, queues))
+        oldest = min(stamps, key=lambda stamp: stamp.format, default=None)
+        return FormatStatus(oldest, pending_migrations(oldest))
+
+    def migrate(self, queues: Sequence[str], report: Report) -> None:
+        for number, queue in enumerate(queues, 1):
+            if (stamp := self._stamp(queue)) and stamp.is_outdated:
+                report(f"migrating {queue} ({number} of {len(queues)})")
+                while self._run("migrate", queue, (), is_durable=True) < FORMAT_VERSION:
+                    pass
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
-        return read_twins(self._run("push", queue, job_arguments(jobs)))
+        return read_twins(self._room.store("push", _key(queue, "meta"), job_arguments(jobs)))
 
     def send_push(self, queue: str, jobs: Sequence[NewJob]) -> Reply[dict[int, Duplicate]] | None:
         return self._server.send("push", _key(queue, "meta"), job_arguments(jobs), read_twins)
@@ -121,18 +150,17 @@ class RedisDriver(NoteStore):
         return texts(self._run("latest", queue, [state, offset, limit])) if limit else []
 
     def queues(self) -> list[str]:
-        head, tail = _key("*", "meta").split("*")
-        keys = self._server.keys(f"{head}*{tail}")
-        return sorted({unquote(key.removeprefix(head).removesuffix(tail)) for key in keys})
+        return sorted(set(map(_queue_of, self._server.keys(META_KEYS))))
 
     def cancel(self, queue: str, ids: Sequence[str]) -> list[str]:
-        return texts(self._run("apply", queue, ["cancel", *dict.fromkeys(ids)]))
+        return texts(self._run("apply", queue, ["cancel", *dict.fromkeys(ids)], is_durable=True))
 
     def replay(self, queue: str, ids: Sequence[str]) -> list[str]:
-        return texts(self._run("apply", queue, ["replay", *dict.fromkeys(ids)]))
+        return texts(self._run("apply", queue, ["replay", *dict.fromkeys(ids)], is_durable=True))
 
     def delete(self, queue: str, ids: Sequence[str], states: Collection[State]) -> list[str]:
-        return texts(self._run("delete", queue, [f" {' '.join(states)} ", *dict.fromkeys(ids)]))
+        arguments = [f" {' '.join(states)} ", *dict.fromkeys(ids)]
+        return texts(self._run("delete", queue, arguments, is_durable=True))
 
     def notes(self, queue: str, names: Sequence[str]) -> Notes:
         now, *found = self._run("notes", queue, names)
@@ -144,13 +172,15 @@ class RedisDriver(NoteStore):
         arguments: list[object] = [len(swaps)]
         for swap in swaps:
             arguments += [swap.name, swap.old or "", swap.new or "", swap.lifetime, swap.remind_in]
-        twins = self._run("swap", queue, [*arguments, *job_arguments(jobs)])
+        is_durable = any(swap.is_durable for swap in swaps)
+        twins = self._run("swap", queue, [*arguments, *job_arguments(jobs)], is_durable=is_durable)
         return None if twins is None else read_twins(twins)
 
     def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:
         note, text, queues, capacity = spread
         keys = "\0".join(_key(queue, "meta") for queue in queues)
-        answer = self._run("spread", home, [note, text, keys, capacity, *job_arguments(jobs)])
+        arguments = [note, text, keys, capacity, *job_arguments(jobs)]
+        answer = self._room.store("spread", _key(home, "meta"), arguments)
         return cast(SpreadOutcome, answer.decode())
 
     def chores(self, queue: str, done: Sequence[ChoreDone], limit: int, lease: int) -> Chores:
@@ -195,8 +225,14 @@ class RedisDriver(NoteStore):
     def _browser(self, queue: str) -> Browser:
         return Browser(lambda script, arguments: self._run(script, queue, arguments))
 
-    def _run(self, script: str, queue: str, arguments: Sequence[object]) -> Any:
-        return self._server.run(script, _key(queue, "meta"), arguments)
+    def _stamp(self, queue: str) -> Stamp | None:
+        oldest, latest = self._run("format", queue, ())
+        return Stamp.of(int(oldest), int(latest or 0)) if oldest else None
+
+    def _run(
+        self, script: str, queue: str, arguments: Sequence[object], *, is_durable: bool = False
+    ) -> Any:
+        return self._server.run(script, _key(queue, "meta"), arguments, is_durable=is_durable)
 
 
 def _chore(name: str, data: bytes | int) -> Relay | Refresh | Reminder:

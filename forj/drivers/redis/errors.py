@@ -1,14 +1,16 @@
 """Turns what redis-py raises into an error that names the cause and the fix."""
 
+import re
+
 import redis
 from redis import exceptions
 
-from forj.core.errors import ForjError, Outage, QueueUnavailable
-from forj.drivers.protocol import newer_format
+from forj.core.errors import ForjError, Outage, QueueUnavailable, StoreFull
+from forj.drivers.formats import newer_format, older_format
 from forj.drivers.urls import StoreUrl
 
 _NOT_READY = exceptions.BusyLoadingError | exceptions.ClusterDownError
-_NOT_READY_CODES = ("BUSY", "NOREPLICAS")
+_NOT_READY_CODES = ("BUSY", "NOREPLICAS", "UNBLOCKED", "DAMAGED")
 
 # What the server or the TLS library says -> what that means for whoever wrote the URL.
 _MISTAKES = {
@@ -16,6 +18,7 @@ _MISTAKES = {
     "cluster support disabled": "is not a cluster; use a redis:// URL",
     "SELECT is not allowed in cluster mode": "is a cluster; use a redis+cluster:// URL",
     "unknown command 'SENTINEL'": "is not a sentinel; list the sentinels' own addresses",
+    "unknown command 'WAIT'": "cannot wait for replicas; add wait_for_replicas=false to the URL",
     "unknown command 'EVALSHA'": "runs no scripts; if it is a sentinel, use redis+sentinel://",
 }
 
@@ -28,6 +31,15 @@ class UnknownPrimary(redis.RedisError):
     """The sentinels watch no primary of that name."""
 
 
+class Unreplicated(redis.RedisError):
+    """A write may be on the primary alone, or the primary is being replaced."""
+
+
+def may_be_damage(error: Exception) -> bool:
+    """A script that meets a job with a piece missing says so, or trips over it."""
+    return bool(re.match("DAMAGED|user_script:|Lua redis lib|Command arguments", str(error)))
+
+
 def is_unreachable(error: Exception) -> bool:
     is_lost = isinstance(error, redis.ConnectionError | redis.TimeoutError | OSError)
     return is_lost and not isinstance(error, redis.AuthenticationError)
@@ -37,6 +49,15 @@ def explain(error: Exception, url: StoreUrl) -> ForjError:
     where, text = f"Redis at {url}", str(error).rstrip(".")
     if text.startswith("NEWERFORMAT"):
         return newer_format(f"a queue in {where}", text.split()[1])
+    if text.startswith("OLDERFORMAT"):
+        return older_format(f"a queue in {where}", text.split()[1])
+    if isinstance(error, Unreplicated):
+        return Outage(f"{where} could lose the write in a failover: {text}")
+    if isinstance(error, redis.OutOfMemoryError):
+        return StoreFull(
+            f"{where} is full (maxmemory); raise its limit, let workers drain it, or remove failed "
+            "jobs with `bin/app queue:flush`"
+        )
     if refusal := _refusal(error, text, url):
         return QueueUnavailable(f"{where} {refusal}")
     if isinstance(error, redis.ReadOnlyError):
@@ -67,8 +88,6 @@ def _refusal(error: Exception, text: str, url: StoreUrl) -> str | None:
         return f'has no sentinel that watches a primary named "{text}"; correct the URL'
     if isinstance(error, exceptions.NoPermissionError) or "can't run this command" in text:
         return f"does not allow this user what forj needs ({text}); extend the user's ACL"
-    if isinstance(error, redis.OutOfMemoryError):
-        return "is full (maxmemory); raise its limit, or let workers drain it and retain less"
     if text.startswith("MISCONF"):
         return f"cannot write to its disk, which may be full ({text})"
     if "CERTIFICATE_VERIFY_FAILED" in text:

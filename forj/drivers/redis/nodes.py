@@ -1,9 +1,8 @@
 """Connections to Redis servers, with the settings that a queue needs whatever its URL says."""
 
-import os
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar, cast
 
@@ -13,13 +12,15 @@ from redis.backoff import NoBackoff
 from redis.connection import parse_url
 from redis.retry import Retry
 
-from forj.core.errors import ForjError
+from forj.core.forks import after_fork, notice_fork
 from forj.drivers.redis.replies import LARGEST_COMMAND, RedisReply
 from forj.drivers.turns import Turns
 from forj.drivers.urls import Address, RedisUrl
 
 T = TypeVar("T")
 Options = dict[str, Any]
+
+WAIT_OPTION = "wait_for_replicas"  # of a URL; ours, and not redis-py's
 
 _TIMEOUT = 2.0
 _MAX_CONNECTIONS = 32
@@ -29,6 +30,7 @@ _FRESH = 0.1  # a connection that has been idle for longer may have been closed 
 def connection_options(url: RedisUrl) -> Options:
     given: Options = parse_url(url.without_hosts)  # type: ignore[no-untyped-call]
     del given["host"]
+    given.pop(WAIT_OPTION, None)
     timeout = given.get("socket_timeout", _TIMEOUT)
     return {
         "max_connections": _MAX_CONNECTIONS,
@@ -58,16 +60,22 @@ class Node:
         self.forget_connections()
         _nodes.add(self)
 
-    def ask(self, *command: Any) -> Any:
-        """Sends it at most once."""
-        packed, turns = hiredis.pack_command(cast(Any, command)), self._turns
+    @property
+    def timeout(self) -> float:
+        return self._options["socket_timeout"] or _TIMEOUT
+
+    def ask(self, *command: Any, then: Sequence[Any] = ()) -> Any:
+        """Sends it at most once. With a second command to send along, it returns both replies."""
+        notice_fork()
+        commands, turns = [command, tuple(then)] if then else [command], self._turns
+        packed = [hiredis.pack_command(cast(Any, each)) for each in commands]
         if not turns.acquire(self._patience):
             raise redis.ConnectionError(f"no connection came free in {self._patience:g}s")
         try:
             connection = self._take()
             try:
-                connection.send_packed_command([packed], check_health=False)
-                return connection.read_response()
+                connection.send_packed_command(packed, check_health=False)
+                return _read_both(connection) if then else connection.read_response()
             except BaseException as error:
                 if not isinstance(error, redis.ResponseError):
                     connection.disconnect()  # or the next command might be given this one's reply
@@ -77,10 +85,9 @@ class Node:
         finally:
             turns.release()
 
-    def send(
-        self, decode: Callable[[Any], T], explain: Callable[[Exception], ForjError], *command: Any
-    ) -> RedisReply[T] | None:
+    def send(self, decode: Callable[[Any], T], *command: Any) -> RedisReply[T] | None:
         """Only a small command, and only on a plain connection that is open and idle."""
+        notice_fork()
         if self._connection_class is not redis.Connection or not self._options["socket_timeout"]:
             return None
         packed = hiredis.pack_command(cast(Any, command))
@@ -88,7 +95,7 @@ class Node:
             return None
         if (connection := self._take())._sock is None:
             return None
-        reply = RedisReply(connection, packed, decode, explain, self._give_back)
+        reply = RedisReply(connection, packed, decode, self._give_back)
         if not reply.is_sent:  # or only in part, which Redis will discard
             reply.close()
         return reply if reply.is_sent else None
@@ -124,6 +131,16 @@ class Node:
         return connection
 
 
+def _read_both(connection: Any) -> tuple[Any, Any]:
+    try:
+        first = connection.read_response()
+    except redis.ResponseError:
+        with suppress(redis.ResponseError):
+            connection.read_response()
+        raise
+    return first, connection.read_response()
+
+
 class Nodes(dict[Address, Node]):
     """The servers met so far."""
 
@@ -147,4 +164,4 @@ def _after_fork() -> None:
         node.forget_connections()  # redis-py shuts down no socket that another process opened
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

@@ -8,9 +8,8 @@ from typing import Any, Generic, TypeVar
 import hiredis
 import redis
 from redis.connection import DefaultParser
-from redis.exceptions import MovedError, NoScriptError
 
-from forj.core.errors import ForjError, Outage
+from forj.core.errors import Outage
 
 T = TypeVar("T")
 
@@ -24,20 +23,19 @@ def new_reader() -> hiredis.Reader:
 
 
 class RedisReply(Generic[T]):
-    """A broken connection is an `Outage`. The blocking call that follows finds its cause."""
+    """Any failure is an `Outage`. The blocking call that follows finds its cause."""
 
     def __init__(
         self,
         connection: Any,
         command: bytes,
         decode: Callable[[Any], T],
-        explain: Callable[[Exception], ForjError],
         give_back: Callable[[Any], None],
     ) -> None:
         self.socket: int = connection._sock.fileno()  # which a timeout has made non-blocking
         self.timeout: float = connection.socket_timeout
         self._connection, self._decode, self._give_back = connection, decode, give_back
-        self._explain, self._reader = explain, new_reader()
+        self._reader = new_reader()
         self._is_whole = self.is_sent = False
         with suppress(OSError):
             self.is_sent = os.write(self.socket, command) == len(command)
@@ -53,10 +51,8 @@ class RedisReply(Generic[T]):
         except (OSError, redis.InvalidResponse) as error:
             raise Outage(str(error)) from error
         self._is_whole = True
-        if isinstance(answer, NoScriptError | MovedError):
+        if isinstance(answer, Exception):
             raise Outage(str(answer))
-        if isinstance(answer, Exception):  # a repeat could take what it wrote halfway for success
-            raise self._explain(answer) from answer
         return self._decode(answer)
 
     def close(self) -> None:

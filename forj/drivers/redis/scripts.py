@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from forj.core.bounds import MAX_HISTORY
-from forj.drivers import browsing, protocol
+from forj.core.records import LOST_JOB
+from forj.drivers import browsing, formats, protocol
 
 _FOLDER = Path(__file__).with_name("lua")
 _CONSTANTS = {
-    "FORMAT_VERSION": protocol.FORMAT_VERSION,
+    "FORMAT_VERSION": formats.FORMAT_VERSION,
+    "OLDEST_COMPATIBLE": formats.OLDEST_COMPATIBLE,
     "STEP": protocol.STEP,
     "PAGE": protocol.PAGE,
     "PAGE_BYTES": browsing.PAGE_BYTES,
@@ -26,6 +28,7 @@ _CONSTANTS = {
     "LOST_ERROR": protocol.LOST_ERROR,
     "EXPIRED_ERROR": protocol.EXPIRED_ERROR,
     "KILLER_ERROR": protocol.KILLER_ERROR,
+    "LOST_JOB": LOST_JOB,
     "MAX_HISTORY": MAX_HISTORY,
 }
 
@@ -39,7 +42,11 @@ class Script(NamedTuple):
 def script(name: str) -> Script:
     """Put the constants and the layout after a script's flags, and expand `--include FILE`."""
     flags, _, body = _read(f"{name}.lua").partition("\n")
-    constants = [f"local {key} = {json.dumps(value)}" for key, value in _CONSTANTS.items()]
+    values = _CONSTANTS | {
+        "NEEDS_CURRENT_FORMAT": "no-writes" not in flags and name != "migrate",
+        "NEEDS_WHOLE_QUEUE": name not in ("format", "migrate", "repair"),
+    }
+    constants = [f"local {key} = {json.dumps(value)}" for key, value in values.items()]
     source = _expand("\n".join([flags, *constants, "--include layout.lua", body]))
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 

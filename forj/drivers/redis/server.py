@@ -1,7 +1,9 @@
 """Redis as the driver sees it, on one machine or many: runs scripts, and hears wake-ups."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import redis
@@ -9,14 +11,18 @@ from redis.exceptions import MovedError, NoScriptError
 
 from forj.core.errors import ConfigError, ForjError, Outage
 from forj.drivers.protocol import Reply, Subscription
-from forj.drivers.redis.errors import explain
-from forj.drivers.redis.risks import risks
+from forj.drivers.redis.errors import explain, may_be_damage
+from forj.drivers.redis.safety import Safety
 from forj.drivers.redis.scripts import script
 from forj.drivers.redis.subscription import RedisSubscription
 from forj.drivers.redis.topologies import open_topology
 from forj.drivers.urls import StoreUrl, parse_redis_url
 
 T = TypeVar("T")
+
+log = logging.getLogger("forj")
+
+_STORING = ("push", "spread")  # the scripts that take new jobs from a producer
 
 
 class Server:
@@ -27,45 +33,55 @@ class Server:
             self._topology = open_topology(parse_redis_url(url.text, "the URL"))
         except (TypeError, ValueError, redis.RedisError) as error:
             raise ConfigError(f"{url} has an option that redis-py refuses: {error}") from None
+        self._safety = Safety(url, self._topology)
 
-    def run(self, name: str, key: str, arguments: Sequence[object]) -> Any:
-        """Run a script at most once. It may use any key that has the hash tag of `key`."""
-        keys = self._declared(key)
-        try:
+    def run(
+        self, name: str, key: str, arguments: Sequence[object], *, is_durable: bool = False
+    ) -> Any:
+        """Run a script, which may use any key that has the hash tag of `key`.
+
+        If it finds its queue damaged, that is repaired, and the script runs again.
+        """
+        with self._explaining():
             try:
-                return self._evaluate(name, key, (*keys, *arguments))
-            except MovedError:  # so it has not run
-                self._topology.forget()
-                return self._evaluate(name, key, (*keys, *arguments))
-        except (redis.RedisError, OSError) as error:
-            raise self._failure(error) from error
+                return self._run(name, key, arguments, is_durable)
+            except redis.ResponseError as error:
+                if not may_be_damage(error):
+                    raise
+                self._repair(key)
+                if (
+                    name == "exchange"
+                ):  # it may have claimed jobs, so a repeat must say that it is one
+                    raise redis.ResponseError(f"DAMAGED {error}") from error
+            return self._run(name, key, arguments, is_durable)
 
     def send(
         self, name: str, key: str, arguments: Sequence[object], decode: Callable[[Any], T]
     ) -> Reply[T] | None:
-        if (node := self._topology.known_node(key)) is None:
+        node = self._topology.known_node(key)
+        if node is None or (name in _STORING and not self._safety.is_plain(node)):
             return None
-        command = ("EVALSHA", script(name).sha, *self._declared(key), *arguments)
-        return node.send(decode, self._failure, *command)
+        return node.send(decode, "EVALSHA", script(name).sha, *self._declared(key), *arguments)
 
-    def keys(self, pattern: str) -> list[str]:
+    def keys(self, pattern: str, beside: str | None = None) -> list[str]:
+        """Of every primary, or only of the one that holds the key `beside`."""
         found: list[str] = []
         with self._explaining():
-            for node in self._topology.primaries():
+            for node in [self._topology.node(beside)] if beside else self._topology.primaries():
                 cursor = None
                 while cursor != b"0":
                     cursor, keys = node.ask("SCAN", cursor or 0, "MATCH", pattern, "COUNT", 1_000)
                     found += map(bytes.decode, keys)
         return found
 
-    def warnings(self) -> list[str]:
-        """About the settings of any primary that could lose jobs."""
-        with self._explaining():
-            primaries = self._topology.primaries()
+    def check(self, key: str) -> list[str]:
+        """Refuse a server that evicts. Returns warnings about any primary's other settings."""
         places: dict[str, list[str]] = {}
-        for node in primaries:
-            for risk in risks(node):
-                places.setdefault(risk, []).append(str(node.address))
+        with self._explaining():
+            self._safety.refuse_eviction(self._topology.node(key))
+            for node in self._topology.primaries():
+                for risk in self._safety.risks(node):
+                    places.setdefault(risk, []).append(str(node.address))
         return [
             f"Redis at {self.url} (on {', '.join(nodes)}) {risk}"
             if self._is_cluster
@@ -90,13 +106,40 @@ class Server:
         # missing; so the second is a key that never exists.
         return (2, key, f"{key}:absent") if self._is_cluster else (1, key)
 
-    def _evaluate(self, name: str, key: str, arguments: Sequence[object]) -> Any:
+    def _run(self, name: str, key: str, arguments: Sequence[object], is_durable: bool) -> Any:
+        """At most once."""
+        arguments = (*self._declared(key), *arguments)
+        try:
+            return self._evaluate(name, key, arguments, is_durable)
+        except MovedError:  # so it has not run
+            self._topology.forget()
+            return self._evaluate(name, key, arguments, is_durable)
+
+    def _evaluate(self, name: str, key: str, arguments: Sequence[object], is_durable: bool) -> Any:
         source, sha = script(name)
         node = self._topology.node(key)
+        if name in _STORING:
+            self._safety.refuse_eviction(node)
+        ask: Callable[..., Any] = (
+            partial(self._safety.ask_durably, node) if is_durable else node.ask
+        )
         try:
-            return node.ask("EVALSHA", sha, *arguments)
+            return ask("EVALSHA", sha, *arguments)
         except NoScriptError:
-            return node.ask("EVAL", source, *arguments)
+            return ask("EVAL", source, *arguments)
+
+    def _repair(self, key: str) -> None:
+        while (totals := self._run("repair", key, (), is_durable=False)) == 0:
+            pass
+        if totals:
+            log.warning(
+                "Redis at %s had lost some of the keys %s*, probably by eviction. The queue has "
+                "been repaired: %d job(s) were restored, and %d had lost their payload. "
+                "`bin/app queue:failed` lists those that cannot go on by themselves",
+                self.url,
+                key.removesuffix("meta"),
+                *map(int, totals),
+            )
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

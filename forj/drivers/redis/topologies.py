@@ -7,13 +7,14 @@ a replaced primary while that accepts writes; the second connects as soon as it 
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from contextlib import suppress
+from typing import Any, Protocol, TypeVar
 
 import redis
 from redis.crc import key_slot
 from redis.exceptions import ClusterDownError
 
-from forj.drivers.redis.errors import SentinelRefusal, UnknownPrimary, is_unreachable
+from forj.drivers.redis.errors import SentinelRefusal, UnknownPrimary, Unreplicated, is_unreachable
 from forj.drivers.redis.nodes import Node, Nodes, Options, connection_options
 from forj.drivers.urls import Address, RedisUrl
 
@@ -31,6 +32,12 @@ class Topology(Protocol):
         """`node`, if that needs no asking."""
 
     def primaries(self) -> list[Node]: ...
+
+    def can_fail_over(self, node: Node) -> bool:
+        """As far as is known without asking the node itself."""
+
+    def confirm(self, node: Node) -> None:
+        """Raise `Unreplicated` if the node is being replaced, which its own state may not show."""
 
     def forget(self) -> None:
         """A server has failed or changed its role, so look again before the next call."""
@@ -57,6 +64,12 @@ class Single:
 
     def primaries(self) -> list[Node]:
         return [self._node]
+
+    def can_fail_over(self, node: Node) -> bool:
+        return False
+
+    def confirm(self, node: Node) -> None:
+        """There is nobody else to ask."""
 
     def forget(self) -> None:
         """The address stays, though a new connection may find that it leads elsewhere."""
@@ -93,6 +106,20 @@ class Sentinel:
     def primaries(self) -> list[Node]:
         return [self.node("")]
 
+    def can_fail_over(self, node: Node) -> bool:
+        return True
+
+    def confirm(self, node: Node) -> None:
+        """A replica that is promoted just leaves its primary, as one that has died does."""
+        answers = self._sentinels.ask_each("SENTINEL", "MASTER", self._name)
+        views = [dict(zip(answer[::2], answer[1::2], strict=True)) for answer in answers]
+        if any(b"failover_in_progress" in view[b"flags"] for view in views):
+            raise Unreplicated("the sentinels are replacing its primary")
+        if views:
+            newest = max(views, key=lambda view: (int(view[b"config-epoch"]), _is_of(view, node)))
+            if not _is_of(newest, node):
+                raise Unreplicated("the sentinels have replaced its primary")
+
     def forget(self) -> None:
         self._primary = None
         self._sentinels.rotate()
@@ -117,11 +144,16 @@ class Sentinel:
         return Address(found[0].decode(), int(found[1]))
 
 
+def _is_of(view: dict[bytes, bytes], node: Node) -> bool:
+    return Address(view[b"ip"].decode(), int(view[b"port"])) == node.address
+
+
 class Cluster:
     def __init__(self, url: RedisUrl, options: Options) -> None:
         self._members = _Guides(url.addresses, options)
         self._nodes = Nodes(options)
         self._owners: dict[range, Node] = {}
+        self._replicated: set[Address] = set()
 
     def node(self, key: str) -> Node:
         slot = key_slot(key.encode())
@@ -137,6 +169,12 @@ class Cluster:
     def primaries(self) -> list[Node]:
         self._owners = {}  # nothing would redirect us to a primary that has joined since
         return list(dict.fromkeys(self._known_owners().values()))
+
+    def can_fail_over(self, node: Node) -> bool:
+        return node.address in self._replicated
+
+    def confirm(self, node: Node) -> None:
+        """A cluster's primary stops taking writes by itself."""
 
     def forget(self) -> None:
         self._owners = {}
@@ -161,6 +199,8 @@ class Cluster:
             ]
             owners[range(first, last + 1)] = self._nodes[addresses[0]]
             self._members.add(addresses)
+            if len(addresses) > 1:
+                self._replicated.add(addresses[0])
         if not owners:
             raise ClusterDownError("no hash slot is served")
         return owners
@@ -196,6 +236,15 @@ class _Guides:
                 break
         # A refusal says more about what to mend than a server that is down.
         raise min(errors, key=is_unreachable)
+
+    def ask_each(self, *command: str) -> list[Any]:
+        """The answers of those that give one in time."""
+        give_up_at, answers = time.monotonic() + self._patience, []
+        for address in self._addresses:
+            if time.monotonic() < give_up_at:
+                with suppress(redis.RedisError):
+                    answers.append(self._nodes[address].ask(*command))
+        return answers
 
     def close_idle(self) -> None:
         self._nodes.close_idle()

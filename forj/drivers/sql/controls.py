@@ -25,7 +25,9 @@ class Controller:
         terms = [parse_controls(text) for text in {job.controls for job in jobs} if text]
         keys = {limit.key for each in terms for limit in each.limits if not limit.is_rate}
         self._registers.load_held(keys)
-        self._registers.load_notes(keys | {each.unique.key for each in terms if each.unique})
+        keys |= {each.unique.key for each in terms if each.unique}
+        keys |= {each.exclusive.started_key for each in terms if each.exclusive}
+        self._registers.load_notes(keys)
 
     def save(self, jobs: Sequence[Job]) -> None:
         """Save jobs, and do what their changes of state mean for the others."""
@@ -37,12 +39,24 @@ class Controller:
             self._wake(key, count)
 
     def take_unique_key(self, job_id: str, controls: str) -> str:
-        """Returns the id that holds the job's key: its own, unless a twin has it."""
-        unique = parse_controls(controls).unique
-        return self._registers.take_note(unique.key, job_id, unique.number) if unique else job_id
+        """Returns the id of the job that will do this one's work: its own, unless it has a twin."""
+        terms = parse_controls(controls)
+        if terms.unique is None:
+            return job_id
+        if terms.exclusive and self._registers.note(terms.unique.key) is None:
+            started = self._registers.note(terms.unique.started_key)
+            twin = self._tables.by_id([started]).get(started) if started else None
+            if twin and twin.state != "running":  # it will start again
+                return twin.id
+        return self._registers.take_note(terms.unique.key, job_id, terms.unique.number)
 
     def park_if_blocked(self, job: Job) -> bool:
-        for limit in parse_controls(job.controls).limits:
+        controls = parse_controls(job.controls)
+        unique = controls.exclusive
+        if unique and self._registers.note(unique.started_key) not in (None, job.id):
+            job.park(unique.key)
+            return True
+        for limit in controls.limits:
             if self._room(limit, job.enqueued_at) <= 0:
                 job.park(limit.key)
                 if limit.is_rate:
@@ -53,7 +67,11 @@ class Controller:
         return False
 
     def take_slots(self, job: Job) -> None:
-        for limit in parse_controls(job.controls).limits:
+        controls = parse_controls(job.controls)
+        if unique := controls.exclusive:
+            self._release(unique.key, job)
+            self._registers.set_note(unique.started_key, job.id)
+        for limit in controls.limits:
             if limit.is_rate:
                 self._registers.add_start(limit)
                 self._registers.arm(limit, self._tables.now + limit.period + 1)
@@ -78,8 +96,8 @@ class Controller:
                 self._registers.arm(limit, starts[1 if has_waiters else 2] + limit.period + 1)
 
     def _react(self, job: Job, left: State, turns: Counter[str]) -> None:
-        unique, limits, relays = parse_controls(job.controls)
-        for limit in limits:
+        controls = parse_controls(job.controls)
+        for limit in controls.limits:
             if left == "running" and not limit.is_rate:
                 self._registers.add_held(limit.key, -1)
                 if not limit.is_floating:
@@ -90,10 +108,18 @@ class Controller:
                 # It may have been woken for this key, so the turn passes to the next waiter.
                 turns[limit.key] += self._room(limit, job.enqueued_at) > 0
         if job.state in ENDED:
-            if unique and not unique.number and self._registers.note(unique.key) == job.id:
-                self._registers.set_note(unique.key, None)
-            if relays:
+            if unique := controls.exclusive:
+                self._release(unique.key, job)
+                if self._release(unique.started_key, job):
+                    turns[unique.key] += 1
+            if controls.relays:
                 self._registers.add_relay(job)
+
+    def _release(self, note: str, job: Job) -> bool:
+        """Remove a note if it is this job's, and return whether it was."""
+        if is_held := self._registers.note(note) == job.id:
+            self._registers.set_note(note, None)
+        return is_held
 
     def _room(self, limit: Term, enqueued_at: int = 0) -> int:
         if limit.is_rate:

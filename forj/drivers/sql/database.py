@@ -5,9 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Literal, Protocol
 
+from forj.drivers.formats import FormatStatus, Report
+
 # A "durable" commit survives a power cut. Losing a plain "write" only repeats an attempt.
 # A "dispatch" is durable too, and is the first to be refused when space runs short.
 Access = Literal["read", "write", "durable", "dispatch"]
+
+
+class NoStore(Exception):
+    """A read has found that nothing was ever stored. It has created nothing."""
 
 
 class Transaction(Protocol):
@@ -29,7 +35,11 @@ class Transaction(Protocol):
 
 class Database(Protocol):
     def transaction(self, access: Access, queue: str = "") -> AbstractContextManager[Transaction]:
-        """Those that change one queue's jobs go one at a time."""
+        """Those that change one queue's jobs go one at a time. A read may raise `NoStore`."""
+
+    def format_status(self) -> FormatStatus: ...
+
+    def migrate(self, report: Report) -> None: ...
 
     def notify(self, transaction: Transaction, queue: str) -> None:
         """Wake the queue's listeners once the transaction commits."""

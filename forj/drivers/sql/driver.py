@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from forj.core.records import (
     JobRecord,
@@ -13,6 +13,7 @@ from forj.core.records import (
     status_of,
 )
 from forj.drivers.browsing import LimitUse, Page, Part, Path, PendingRefresh, Row, TenantCount
+from forj.drivers.formats import FormatStatus, Report
 from forj.drivers.notes import NoteStore
 from forj.drivers.protocol import (
     PAUSED,
@@ -35,8 +36,9 @@ from forj.drivers.protocol import (
     count_by_status,
 )
 from forj.drivers.sql.browser import Browser
-from forj.drivers.sql.database import Access, Database, Transaction
+from forj.drivers.sql.database import Access, Database, NoStore, Transaction
 from forj.drivers.sql.operations import OpenQueue
+from forj.drivers.sql.sqlite.memory import empty_database
 from forj.drivers.sql.tables import queue_names
 from forj.drivers.sql.transitions import Job
 
@@ -51,6 +53,12 @@ class SqlDriver(NoteStore):
     def check(self, queue: str) -> list[str]:
         with self._open(queue, "write"):
             return []
+
+    def format_status(self, queues: Sequence[str]) -> FormatStatus:
+        return self._database.format_status()
+
+    def migrate(self, queues: Sequence[str], report: Report) -> None:
+        self._database.migrate(report)
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         with self._open(queue, "dispatch") as opened:
@@ -123,7 +131,7 @@ class SqlDriver(NoteStore):
             return opened.tables.last_ids(state, offset, limit)
 
     def queues(self) -> list[str]:
-        with self._database.transaction("read") as transaction:
+        with self._transaction("read", "") as (transaction, _):
             return queue_names(transaction)
 
     def cancel(self, queue: str, ids: Sequence[str]) -> list[str]:
@@ -222,15 +230,27 @@ class SqlDriver(NoteStore):
 
     @contextmanager
     def _browser(self, queue: str) -> Iterator[Browser]:
-        with self._database.transaction("read", queue) as transaction:
-            yield self.browser_class(transaction, queue)
+        with self._transaction("read", queue) as (transaction, dialect):
+            yield dialect.browser_class(transaction, queue)
 
     @contextmanager
     def _open(self, queue: str, access: Access) -> Iterator[OpenQueue]:
-        with self._database.transaction(access, queue) as transaction:
-            opened = self.queue_class(transaction, queue)
+        with self._transaction(access, queue) as (transaction, dialect):
+            opened = dialect.queue_class(transaction, queue)
             yield opened
             self._finish(transaction, queue, opened)
+
+    @contextmanager
+    def _transaction(
+        self, access: Access, queue: str
+    ) -> Iterator[tuple[Transaction, type["SqlDriver"]]]:
+        """Where there is no store yet, a read is answered by an empty one, in plain SQLite."""
+        with ExitStack() as stack:
+            try:
+                begun = stack.enter_context(self._database.transaction(access, queue)), type(self)
+            except NoStore:
+                begun = stack.enter_context(empty_database.transaction("read")), SqlDriver
+            yield begun
 
     def _finish(self, transaction: Transaction, queue: str, opened: OpenQueue) -> None:
         opened.tables.save_counts()

@@ -6,6 +6,7 @@ from forj.core.controls import parse_term
 from forj.core.records import State, decode_header, status_of
 from forj.drivers.protocol import (
     PAUSED,
+    PINNED_PAUSE,
     REMINDER,
     STEP,
     SUSPECT_AFTER_LOSSES,
@@ -63,7 +64,8 @@ class OpenQueue:
 
     def insert(self, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         tables = self.tables
-        taken = set(tables.by_id([job.id for job in jobs]))
+        retired = tables.taken_ids([job.id for job in jobs if job.header.nonce])
+        taken = {*tables.by_id([job.id for job in jobs]), *retired}
         fresh, twins = [], {}
         for index, job in enumerate(jobs):
             is_new = job.id not in taken
@@ -79,6 +81,7 @@ class OpenQueue:
         stored = list(tables.by_id(list(twins.values())).values())
         bodies = tables.bodies(stored, payloads=False) if stored else []
         headers = {job.id: decode_header(b.header) for job, b in zip(stored, bodies, strict=True)}
+        headers |= {job_id: decode_header(header) for job_id, header in retired.items()}
         return {index: Duplicate(twin, headers.get(twin)) for index, twin in twins.items()}
 
     def exchange(self, settlements: Sequence[Settlement], claim: Claim) -> Exchange:
@@ -141,10 +144,11 @@ class OpenQueue:
         doomed = [
             job for n, job in enumerate(ended[:STEP]) if n < excess or job.position <= too_old
         ]
+        tables.keep_chosen_ids([job for job in doomed if job.position > too_old])
         if retention.failed_age is not None:
             doomed += tables.ended_by("failed", STEP - len(doomed), self.now - retention.failed_age)
         tables.delete(doomed)
-        return max(len(doomed), self.registers.drop_expired_notes())
+        return max(len(doomed), tables.free_ids(too_old), self.registers.drop_expired_notes())
 
     def longest_wait(self) -> int | None:
         ready_since = list(self.tables.heads(("delayed", "retrying")).values())
@@ -208,10 +212,15 @@ class OpenQueue:
             else:
                 head = self.tables.first(state, page)
             self.controller.prepare(head)
+            pinned = self.tables.pinned(head)
             for job in head:
                 if len(started) == limit:
                     break
                 if job.controls and self.controller.park_if_blocked(job):
+                    blocked.append(job)
+                    continue
+                if job.seq in pinned:
+                    job.postpone(self.now + PINNED_PAUSE)
                     blocked.append(job)
                     continue
                 if job.controls:

@@ -7,9 +7,9 @@ from itertools import starmap
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from forj.core.records import State
+from forj.core.records import State, decode_header
 from forj.drivers.labels import labels_of
-from forj.drivers.protocol import NewJob
+from forj.drivers.protocol import STEP, NewJob
 from forj.drivers.sql.database import Transaction
 from forj.drivers.sql.transitions import Job
 
@@ -104,6 +104,38 @@ class QueueTables:
             return []
         among, values = self._transaction.among([seq for (seq,) in rows])
         return self._jobs(self._transaction.query(f"{SELECT_JOBS} seq {among}", values))
+
+    def pinned(self, jobs: Sequence[Job]) -> set[int]:
+        """The `seq` of each job that must not start until an application's transaction ends."""
+        return set()
+
+    def taken_ids(self, ids: Sequence[str]) -> dict[str, bytes]:
+        """The headers of those that are still taken, although their jobs have been removed."""
+        sql = "SELECT id, header FROM forj_taken_ids WHERE queue = ? AND id {}"
+        return dict(self._transaction.look_up(sql, self._queue, ids))
+
+    def keep_chosen_ids(self, jobs: Sequence[Ended]) -> None:
+        """Call it before the jobs are deleted."""
+        if not jobs:
+            return
+        among, values = self._transaction.among([job.seq for job in jobs])
+        sql = f"SELECT seq, header FROM forj_bodies WHERE seq {among}"
+        self._transaction.execute_many(
+            "INSERT INTO forj_taken_ids SELECT queue, id, position, ? FROM forj_jobs WHERE seq = ? "
+            "ON CONFLICT DO NOTHING",
+            [
+                (header, seq)
+                for seq, header in self._transaction.query(sql, values)
+                if decode_header(header).nonce
+            ],
+        )
+
+    def free_ids(self, ended_by: int) -> int:
+        sql = "SELECT queue, id FROM forj_taken_ids WHERE queue = ? AND ended_at <= ? LIMIT ?"
+        expired = self._transaction.query(sql, (self._queue, ended_by, STEP))
+        sql = "DELETE FROM forj_taken_ids WHERE queue = ? AND id = ?"
+        self._transaction.execute_many(sql, expired)
+        return len(expired)
 
     def heads(self, states: Sequence[State]) -> dict[State, int]:
         """The first position in each of these states that has any job."""

@@ -49,6 +49,10 @@ class Job:
         self._enter("parked", self.priority, self.changed_at)
         self.token = key
 
+    def postpone(self, due_at: int) -> None:
+        self.due_at = due_at
+        self._enter("delayed", due_at, self.changed_at)
+
     def start(self, token: str, lease: int, now: int) -> None:
         self._enter("running", now + lease, now)
         self.token = token

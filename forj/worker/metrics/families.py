@@ -25,6 +25,7 @@ _FAMILIES: dict[str, tuple[type[Counter | Gauge | Histogram], str, str, str]] = 
     "jobs": (Gauge, "queue_jobs", "queue status", "Jobs in the store."),
     "oldest": (Gauge, "queue_oldest_waiting_seconds", "queue", "The longest wait of a ready job."),
     "paused": (Gauge, "queue_paused", "queue", "Whether the queue is paused."),
+    "skipped": (Counter, "skipped_ticks_total", "queue job_name", "Ticks that made no job."),
     "up": (Gauge, "store_up", "queue", "Whether the queue's store answered this scrape."),
 }
 

@@ -46,7 +46,7 @@ def supervisor_feeds(address: Address, settings: Settings, queues: Sequence[str]
 def _registry(
     settings: Settings, queues: Sequence[str], read: Callable[[], Numbers]
 ) -> CollectorRegistry:
-    depths = Depths(list(map(QueueManager(settings).queue, queues)))
+    depths = Depths(list(map(QueueManager(settings).queue, queues)), settings.app.jobs)
     registry = CollectorRegistry()
     registry.register(Families(settings.app, queues, depths.read, read))
     return registry

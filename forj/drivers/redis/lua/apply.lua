@@ -7,11 +7,12 @@
 --include controls.lua
 
 local function replay_if_possible(job)
-  local can_replay = job.state == 'failed' and take_unique_key(job) == job.id
+  local can_replay = job.state == 'failed' and take_unique_key(job, {}) == job.id
   if can_replay then replay(job) end
   return can_replay
 end
 
+touch()
 local transition = ({cancel = cancel, replay = replay_if_possible})[ARGV[1]]
 local changed, ids = {}, {}
 for _, job in ipairs(load({unpack(ARGV, 2)})) do

@@ -26,10 +26,24 @@ for i = 3, #ARGV, 2 do
   if limit and arm(limit, now) then wake_workers() end -- its value may have risen
 end
 
+-- False only where eviction has taken both the relay's own copy and its job.
+local function relay_data(name)
+  local state, id = string.match(name, '^(%l+) (.*)')
+  if redis.call('HEXISTS', RELAYS, name) == 0 and redis.call('HEXISTS', BODIES, id) == 1 then
+    add_relay({state = state, id = id})
+  end
+  return redis.call('HGET', RELAYS, name)
+end
+
 local taken = {}
-for i, name in ipairs(first('chores', tonumber(ARGV[1]), NOW)) do
-  redis.call('ZADD', CHORES, digits(now + ARGV[2]), name)
-  local limit = floating_limit(name)
-  taken[i] = {name, limit and (is_in_use(limit) and 1 or 0) or redis.call('HGET', RELAYS, name)}
+for _, name in ipairs(first('chores', tonumber(ARGV[1]), NOW)) do
+  local limit, is_reminder = floating_limit(name), string.sub(name, 1, #REMINDER) == REMINDER
+  local data = is_reminder and 0 or limit and (is_in_use(limit) and 1 or 0) or relay_data(name)
+  if data then
+    redis.call('ZADD', CHORES, digits(now + ARGV[2]), name)
+    taken[#taken + 1] = {name, data}
+  else
+    redis.call('ZREM', CHORES, name)
+  end
 end
 return {taken, wait_for(head('chores'))}

@@ -37,17 +37,45 @@ local function set_note(name, text, lifetime)
   if lifetime > 0 then redis.call('ZADD', PREFIX .. 'expiries', digits(now + lifetime), name) end
 end
 
--- The id that holds the job's unique key: its own, unless a twin has it.
-local function take_unique_key(job)
+-- The job's unique term if that has no window, and the name of its note once it has started.
+local function exclusive_of(job)
   local unique = controls_of(job)
-  local holder = unique and note(unique.key)
-  if unique and not holder then set_note(unique.key, job.id, unique.number) end
+  if unique and unique.number == 0 then return unique, unique.key .. '/started' end
+end
+
+-- Remove a note if it is this job's, and return whether it was.
+local function release(name, job)
+  local is_held = note(name) == job.id
+  if is_held then set_note(name) end
+  return is_held
+end
+
+-- The id of the job that will do this one's work: its own, unless it has a twin.
+-- `unsaved` has the ids of the jobs that this script has yet to write.
+local function take_unique_key(job, unsaved)
+  local unique = controls_of(job)
+  if not unique then return job.id end
+  local holder, exclusive, started_key = note(unique.key), exclusive_of(job)
+  -- A note that has outlived an evicted job must not drop its twins for ever.
+  if exclusive and holder and not unsaved[holder] and redis.call('HEXISTS', JOBS, holder) == 0 then
+    holder = false
+  end
+  if exclusive and not holder then
+    local started = note(started_key)
+    local twin = started and load({started})[1]
+    holder = twin and twin.state ~= 'running' and started -- it will start again
+  end
+  if not holder then set_note(unique.key, job.id, unique.number) end
   return holder or job.id
 end
 
 -- Keys hold no space, and "!" is the character after it.
 local function with_key(key)
   return '[' .. key .. ' ', '(' .. key .. '!'
+end
+
+local function waiter_entry(key, job)
+  return key .. ' ' .. job.rank .. ' ' .. job.id
 end
 
 local function waiters_of(key, count)
@@ -95,6 +123,13 @@ local function add_chore(name)
 end
 
 local function park_if_blocked(job)
+  local exclusive, started_key = exclusive_of(job)
+  local started = exclusive and note(started_key)
+  if started and started ~= job.id and redis.call('HEXISTS', JOBS, started) == 1 then
+    enter(job, 'parked', job.changed_at)
+    job.token = exclusive.key
+    return true
+  end
   for _, limit in ipairs((select(2, controls_of(job)))) do
     if room(limit, job.enqueued_at) <= 0 then
       enter(job, 'parked', job.changed_at)
@@ -108,6 +143,11 @@ local function park_if_blocked(job)
 end
 
 local function take_slots(job)
+  local exclusive, started_key = exclusive_of(job)
+  if exclusive then
+    release(exclusive.key, job)
+    set_note(started_key, job.id, 0)
+  end
   for _, limit in ipairs((select(2, controls_of(job)))) do
     if limit.period then
       local serial = redis.call('HINCRBY', META, 'sequence', 1)
@@ -184,7 +224,7 @@ local function reconcile(job, limit)
 end
 
 local function react(job, left, turns)
-  local unique, limits, relays = controls_of(job)
+  local _, limits, relays = controls_of(job)
   for _, limit in ipairs(limits) do
     local key = limit.key
     if left == 'running' and not limit.period then
@@ -200,7 +240,11 @@ local function react(job, left, turns)
     end
   end
   if has_ended(job) then
-    if unique and unique.number == 0 and note(unique.key) == job.id then set_note(unique.key) end
+    local exclusive, started_key = exclusive_of(job)
+    if exclusive then
+      release(exclusive.key, job)
+      if release(started_key, job) then turns[exclusive.key] = 1 end
+    end
     if relays then add_relay(job) end
   end
 end
@@ -212,9 +256,8 @@ local function save(jobs)
     local job = jobs[i]
     local left = job.stored_state
     if job.controls ~= '' and left ~= job.state then
-      local place = ' ' .. job.rank .. ' ' .. job.id
-      if left == 'parked' then redis.call('ZREM', PREFIX .. 'waiters', job.stored_token .. place) end
-      if job.state == 'parked' then redis.call('ZADD', PREFIX .. 'waiters', 0, job.token .. place) end
+      if left == 'parked' then redis.call('ZREM', PREFIX .. 'waiters', waiter_entry(job.stored_token, job)) end
+      if job.state == 'parked' then redis.call('ZADD', PREFIX .. 'waiters', 0, waiter_entry(job.token, job)) end
       turns = turns or {}
       react(job, left, turns)
     end

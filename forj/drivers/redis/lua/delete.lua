@@ -6,6 +6,7 @@
 --include transitions.lua
 --include controls.lua
 
+touch()
 local ids, unfinished, by_state = {}, {}, {}
 for _, job in ipairs(load({unpack(ARGV, 2)})) do
   if job and string.find(ARGV[1], ' ' .. job.state .. ' ', 1, true) then

@@ -30,6 +30,9 @@ end
 local function reply(ids, waited, unusual, refused, lost, due_at)
   if redis.call('EXISTS', PREFIX .. 'waiting') == 1 then due_at = now end
   local bodies = #ids > 0 and redis.call('HMGET', BODIES, unpack(ids)) or {}
+  for i = 1, #ids do
+    if not bodies[i] then error({err = 'DAMAGED a job has lost its payload'}) end
+  end
   return {
     table.concat(ids, '\0'), bodies, waited, unusual, refused, lost,
     is_paused and 0 or redis.call('EXISTS', PREFIX .. 'suspect'),

@@ -1,3 +1,19 @@
+--include undo.lua
+
+-- A job from its terms in ARGV, and its labels.
+local function new_job(id, sequence, terms_at)
+  local filing, delay, at, controls = unpack(ARGV, terms_at, terms_at + 3)
+  local priority, tenant, labels = filing, '', ''
+  if #filing > 2 then priority, tenant, labels = string.match(filing, '^(..)([^\255]*)\255(.*)') end
+  local due_at = (delay == '0' and at == '0') and NOW or digits(math.max(now + delay, at))
+  return {
+    id = id, state = due_at == NOW and 'waiting' or 'delayed',
+    rank = priority .. string.format('%013d', sequence), tenant = tenant,
+    enqueued_at = NOW, changed_at = NOW, due_at = due_at, controls = controls,
+    attempts = '0', losses = '0', unknown_since = '0', cancelling = '0', token = '', history = '',
+  }, labels
+end
+
 -- Store the jobs in ARGV after `offset`: their number, their ids and their bodies; then filing,
 -- delay, time and controls, for each, or once for them all.
 -- A filing is two digits of priority; then, if the job has either, its tenant and its labels, each
@@ -7,44 +23,45 @@ local function insert(offset)
   if count == 0 then return {} end
   local bodies_at, from = offset + 1 + count, offset + 2 + 2 * count
   local ids, stride = {unpack(ARGV, offset + 2, bodies_at)}, #ARGV == from + 3 and 0 or 4
-  local stored = redis.call('HMGET', BODIES, unpack(ids))
+  local stored, taken = redis.call('HMGET', BODIES, unpack(ids)), redis.call('HMGET', TAKEN, unpack(ids))
   local sequence = redis.call('HINCRBY', META, 'sequence', count) - count
-
   local jobs, bodies, pushed, duplicates, labelled = {}, {}, {}, {}, {}
-  for i = 1, count do
-    local id, body, terms_at = ids[i], ARGV[bodies_at + i], from + stride * (i - 1)
-    local filing, delay, at, controls = unpack(ARGV, terms_at, terms_at + 3)
-    local priority, tenant, labels = filing, '', ''
-    if #filing > 2 then priority, tenant, labels = string.match(filing, '^(..)([^\255]*)\255(.*)') end
-    local due_at = (delay == '0' and at == '0') and NOW or digits(math.max(now + delay, at))
-    local job = {
-      id = id, state = due_at == NOW and 'waiting' or 'delayed',
-      rank = priority .. string.format('%013d', sequence + i), tenant = tenant,
-      enqueued_at = NOW, changed_at = NOW, due_at = due_at, controls = controls,
-      attempts = '0', losses = '0', unknown_since = '0', cancelling = '0', token = '', history = '',
-    }
-    local twin = stored[i] or pushed[id]
-    local holder = not twin and controls ~= '' and take_unique_key(job) or id
+
+  local function admit(i)
+    local id, body = ids[i], ARGV[bodies_at + i]
+    local job, labels = new_job(id, sequence + i, from + stride * (i - 1))
+    local twin = stored[i] or taken[i] or pushed[id]
+    local holder = not twin and job.controls ~= '' and take_unique_key(job, pushed) or id
     if twin or holder ~= id then
       twin = twin or pushed[holder] or redis.call('HGET', BODIES, holder)
       duplicates[#duplicates + 1] = {i - 1, holder, twin and header_of(twin)}
-    else
-      -- What could not start anyway is parked at once, so that no claim has to step over it.
-      if controls ~= '' and job.state == 'waiting' then park_if_blocked(job) end
-      local n = #jobs
-      jobs[n + 1], bodies[2 * n + 1], bodies[2 * n + 2], pushed[id] = job, id, body, body
-      if labels ~= '' then
-        n = #labelled
-        labelled[n + 1], labelled[n + 2] = id, labels
-      end
+      return
+    end
+    local n = #jobs
+    jobs[n + 1], bodies[2 * n + 1], bodies[2 * n + 2], pushed[id] = job, id, body, body
+    -- What could not start anyway is parked at once, so that no claim has to step over it.
+    if job.controls ~= '' and job.state == 'waiting' then park_if_blocked(job) end
+    if labels ~= '' then
+      n = #labelled
+      labelled[n + 1], labelled[n + 2] = id, labels
     end
   end
 
-  if #jobs > 0 then
+  local is_stored, problem = pcall(function()
+    for i = 1, count do admit(i) end
+    if #jobs == 0 then return end
     stamp_format()
     redis.call('HSET', BODIES, unpack(bodies))
     if #labelled > 0 then add_labels(labelled) end
     save(jobs)
+  end)
+  if is_stored then return duplicates end
+
+  local admitted = {}
+  for i, job in ipairs(jobs) do
+    admitted[i] = job.id
+    if job.unique then redis.pcall('HDEL', NOTES, job.unique.key) end
+    if job.state == 'parked' then redis.pcall('ZREM', PREFIX .. 'waiters', waiter_entry(job.token, job)) end
   end
-  return duplicates
+  undo_insert(admitted, problem)
 end

@@ -1,3 +1,5 @@
+--include undo.lua
+
 -- As shortcuts.lua does, for insert.lua: jobs that are new, ready, and have nothing but a priority.
 local function insert_fresh(offset)
   local count = tonumber(ARGV[offset + 1])
@@ -8,6 +10,12 @@ local function insert_fresh(offset)
   for i, stored in ipairs(redis.call('HMGET', JOBS, unpack(ids))) do
     if stored or seen[ids[i]] then return false end
     seen[ids[i]] = true
+  end
+
+  if redis.call('EXISTS', TAKEN) == 1 then
+    for _, header in ipairs(redis.call('HMGET', TAKEN, unpack(ids))) do
+      if header then return false end
+    end
   end
 
   local sequence = redis.call('HINCRBY', META, 'sequence', count) - count
@@ -21,9 +29,12 @@ local function insert_fresh(offset)
     bodies[2 * i - 1], bodies[2 * i] = id, ARGV[bodies_at + i]
   end
   stamp_format()
-  redis.call('HSET', BODIES, unpack(bodies))
-  redis.call('HSET', JOBS, unpack(fields))
-  if needs_waking('waiting') then wake_workers() end
-  redis.call('ZADD', PREFIX .. 'waiting', unpack(entries))
+  local is_stored, problem = pcall(function()
+    redis.call('HSET', BODIES, unpack(bodies))
+    redis.call('HSET', JOBS, unpack(fields))
+    if needs_waking('waiting') then wake_workers() end
+    redis.call('ZADD', PREFIX .. 'waiting', unpack(entries))
+  end)
+  if not is_stored then undo_insert(ids, problem) end
   return true
 end

@@ -1,11 +1,14 @@
 -- A queue's keys, and how a job is kept in them. Every script starts with this file.
 --
--- KEYS[1] is "forj:{<queue>}:meta", a hash of `format` and `sequence`. Beside it:
+-- KEYS[1] is "forj:{<queue>}:meta", a hash of `format` and `latest` (see `drivers/formats.py`),
+-- `sequence`, and `repair` while repair.lua is at work. Beside it:
 --   bodies    hash: id -> header, newline, payload. Written once.
 --   jobs      hash: id -> the fields that `decode` names, newline, history
 --   results   hash: id -> result
 --   progress  hash: id -> what its handler last reported
 --   notes     hash: name -> text; `expiries` is a sorted set of those that have a lifetime
+--   taken     hash: a chosen id -> the header of its job, which has been removed before the end
+--             of its retention; `taken_at` is a sorted set of those ids, by when the job ended
 --   <state>   a sorted set of ids for each state; see `score`
 -- indexes.lua has the keys for tenants and metadata.
 --
@@ -13,18 +16,30 @@
 
 local PREFIX = string.sub(KEYS[1], 1, -5)
 local META, BODIES, JOBS, RESULTS = KEYS[1], PREFIX .. 'bodies', PREFIX .. 'jobs', PREFIX .. 'results'
-local NOTES = PREFIX .. 'notes'
+local NOTES, TAKEN = PREFIX .. 'notes', PREFIX .. 'taken'
 
+-- A queue's format, or false if nothing has been stored. It refuses one that this script cannot use.
 local function known_format(meta)
-  local format = redis.call('HGET', meta, 'format')
-  if format and tonumber(format) > FORMAT_VERSION then error({err = 'NEWERFORMAT ' .. format}) end
+  local stamp = redis.call('HMGET', meta, 'format', 'latest', 'repair')
+  local format = stamp[2] or stamp[1]
+  if format and tonumber(stamp[1]) > FORMAT_VERSION then error({err = 'NEWERFORMAT ' .. stamp[1]}) end
+  if format and NEEDS_CURRENT_FORMAT and tonumber(format) < FORMAT_VERSION then
+    error({err = 'OLDERFORMAT ' .. format})
+  end
+  if stamp[3] and NEEDS_WHOLE_QUEUE then error({err = 'DAMAGED a repair is under way'}) end
   return format
 end
 
 local format = known_format(META)
 
 local function stamp_format()
-  if not format then redis.call('HSET', META, 'format', FORMAT_VERSION) end
+  if not format then redis.call('HSET', META, 'format', OLDEST_COMPATIBLE, 'latest', FORMAT_VERSION) end
+end
+
+-- WAIT covers only its own connection's last write. A repeated call that finds its work done must
+-- write all the same, or it would pass for replicated when the first one is not.
+local function touch()
+  if format then redis.call('HSET', META, 'latest', format) end
 end
 
 local function digits(number)

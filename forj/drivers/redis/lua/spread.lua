@@ -17,6 +17,7 @@ local function store_in(KEYS)
   wake_workers() -- also where others wait, since a consumer with a filter may have passed them
 end
 
+touch()
 local metas, capacity, refusal = split(ARGV[3]), tonumber(ARGV[4]), false
 for _, meta in ipairs(metas) do
   known_format(meta) -- before any of them is written to

@@ -4,7 +4,9 @@
 -- ARGV: states
 -- Returns: the count of each, how many have fallen due, the wait for the next retry (-1 for none),
 --          whether it is paused, how many relays are pending, the longest wait (-1 for none)
+--include wholeness.lua
 
+require_whole()
 local counts = {}
 for i, state in ipairs(ARGV) do counts[i] = redis.call('ZCARD', PREFIX .. state) end
 local due = redis.call('ZCOUNT', PREFIX .. 'delayed', '-inf', NOW)

@@ -8,6 +8,7 @@
 --include controls.lua
 --include insert.lua
 
+touch()
 local last = 1 + 5 * ARGV[1]
 for i = 2, last, 5 do
   if (note(ARGV[i]) or '') ~= ARGV[i + 1] then return false end

@@ -1,8 +1,13 @@
 #!lua flags=allow-oom
--- Remove up to STEP finished jobs that are past their retention, and as many spent notes.
+-- Remove up to STEP finished jobs that are past their retention, as many ids that have stayed
+-- taken for it, and as many spent notes.
 --
 -- ARGV: age, limit, spared_age, failed_age (-1 to keep failed jobs)
--- Returns: the greater count
+-- Returns: the greatest of the three counts
+--include wholeness.lua
+--include retire.lua
+
+require_whole()
 
 local function count(state, up_to)
   return redis.call('ZCOUNT', PREFIX .. state, '-inf', up_to and digits(up_to) or '+inf')
@@ -12,8 +17,10 @@ local function score_at(state, index)
   return tonumber(redis.call('ZRANGE', PREFIX .. state, index, index, 'WITHSCORES')[2]) or math.huge
 end
 
-local function remove_oldest(state, how_many)
-  if how_many > 0 then remove(state, first(state, how_many)) end
+local function remove_oldest(state, how_many, age)
+  local expired = first(state, how_many, digits(now - age))
+  if #expired > 0 then remove(state, expired) end
+  retire(state, first(state, how_many - #expired))
 end
 
 local function count_ended(up_to)
@@ -30,11 +37,17 @@ while cancelled < doomed
   and score_at('cancelled', cancelled) < score_at('succeeded', doomed - cancelled - 1) do
   cancelled = cancelled + 1
 end
-remove_oldest('cancelled', cancelled)
-remove_oldest('succeeded', doomed - cancelled)
+remove_oldest('cancelled', cancelled, ARGV[1])
+remove_oldest('succeeded', doomed - cancelled, ARGV[1])
 
 local failed = ARGV[4] == '-1' and 0 or math.min(count('failed', now - ARGV[4]), STEP - doomed)
-remove_oldest('failed', failed)
+remove_oldest('failed', failed, ARGV[4])
+
+local freed = first('taken_at', STEP, digits(now - ARGV[1]))
+if #freed > 0 then
+  redis.call('HDEL', TAKEN, unpack(freed))
+  redis.call('ZREM', PREFIX .. 'taken_at', unpack(freed))
+end
 
 local expired = first('expiries', STEP, NOW)
 if #expired > 0 then
@@ -45,4 +58,4 @@ end
 if string.find(META, '^forj:{mq:') and redis.call('EXISTS', JOBS, NOTES) == 0 then
   redis.call('DEL', META)
 end
-return math.max(doomed + failed, #expired)
+return math.max(doomed + failed, #freed, #expired)

@@ -9,11 +9,12 @@ from contextlib import closing, contextmanager
 from functools import lru_cache
 from typing import Any
 
-from forj.drivers.protocol import FORMAT_VERSION
+from forj.drivers.formats import FORMAT_VERSION, FormatStatus, Report
 from forj.drivers.sql.database import Access, Transaction
-from forj.drivers.sql.postgres.pool import BEGIN, COMMIT, Pool
+from forj.drivers.sql.postgres import migrations
+from forj.drivers.sql.postgres.pool import Pool
 from forj.drivers.sql.postgres.schema import in_schema, quote
-from forj.drivers.sql.postgres.session import Session, Statement
+from forj.drivers.sql.postgres.session import BEGIN, COMMIT, Session, Statement
 
 _BEGIN_READ = ("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY", ())
 
@@ -71,16 +72,28 @@ class PostgresDatabase:
     @contextmanager
     def transaction(self, access: Access, queue: str = "") -> Iterator[Transaction]:
         with self._pool.session() as session:
+            self._pool.prepare(session, writes=access != "read")
             transaction = _Transaction(session, self._pool.schema, access, queue)
             yield transaction
             transaction.query(*COMMIT)
 
     def call(self, *statements: Statement) -> list[Any]:
-        """A whole transaction in one round trip. Returns its last row."""
+        """A whole transaction that may write, in one round trip. Returns its last row."""
         schema = self._pool.schema
         translated = [(_translate(sql, schema), parameters) for sql, parameters in statements]
         with self._pool.session() as session:
+            self._pool.prepare(session, writes=True)
             return list([*filter(None, session.run([BEGIN, *translated, COMMIT]))][-1][-1])
+
+    def format_status(self) -> FormatStatus:
+        with self._pool.session() as session:
+            if stamp := migrations.find_stamp(session, self._pool.schema):
+                stamp.refuse_if_too_new(self._pool.name)
+            return FormatStatus(stamp, migrations.find_pending(session, self._pool.schema, stamp))
+
+    def migrate(self, report: Report) -> None:
+        with self._pool.session() as session:
+            migrations.migrate(session, self._pool.schema, report)
 
     def notify(self, transaction: Transaction, queue: str) -> None:
         transaction.execute("SELECT forj.wake(?)", (queue,))

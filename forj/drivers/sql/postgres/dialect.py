@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from forj.core.controls import parse_controls
 from forj.core.errors import Outage, TwinPending
 from forj.drivers.protocol import Duplicate, NewJob
 from forj.drivers.sql.browser import Browser
@@ -61,6 +62,18 @@ class _Tables(QueueTables):
     def delete(self, jobs: Sequence[Job | Ended]) -> None:
         super().delete(jobs)
         self._has_deleted |= bool(jobs)
+
+    def pinned(self, jobs: Sequence[Job]) -> set[int]:
+        """A transaction that dispatched a duplicate has locked the job that is to do its work.
+
+        If that job started now, it would not see what the transaction has written. Locking the
+        others here keeps them from being pinned while they start.
+        """
+        seqs = [job.seq for job in jobs if job.controls and parse_controls(job.controls).exclusive]
+        if not seqs:
+            return set()
+        sql = "SELECT seq FROM forj.jobs WHERE seq = ANY(?) FOR UPDATE SKIP LOCKED"
+        return set(seqs) - {seq for (seq,) in self._transaction.query(sql, (seqs,))}
 
     def _update(self, jobs: Sequence[Job]) -> None:
         """One that stays running is being cancelled, and a renewal may have written the rest."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from forj.core.controls import parse_controls
 from forj.core.records import decode_header
+from forj.drivers.formats import FORMAT_VERSION
 from forj.drivers.protocol import (
-    FORMAT_VERSION,
     Claim,
     ClaimedJob,
     Duplicate,
@@ -92,11 +92,17 @@ class PostgresDriver(SqlDriver):
         super().check(queue)
         sql = f"SELECT {', '.join(['current_setting(?)'] * len(_RISKS))}"
         values = self._postgres.call((sql, list(_RISKS)))
-        return [
+        warnings = [
             f"{self.pool.name} has {setting} = off, so {risk}; set it to on"
             for (setting, risk), value in zip(_RISKS.items(), values, strict=True)
             if value == "off"
         ]
+        if pending := self._postgres.format_status().pending:
+            warnings.append(
+                f"{self.pool.name} lacks this build's version of {', '.join(pending)}; "
+                "run `bin/app queue:migrate`"
+            )
+        return warnings
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         if random.randrange(_DELTAS_PER_FOLD) < len({None, *(job.header.tenant for job in jobs)}):
@@ -176,7 +182,7 @@ class PostgresDriver(SqlDriver):
         return bool(own.partition(" ")[2] == identity.partition(" ")[2])
 
     def push_sql(self, queue: str, jobs: Sequence[NewJob]) -> tuple[str, dict[str, object]]:
-        rows, data = encode_jobs(jobs)
+        rows, data = encode_jobs(jobs, pins_twins=True)
         values: dict[str, object] = {"queue": queue.encode(), "rows": rows.encode(), "data": data}
         return in_schema(_JOINED_PUSH, self.pool.schema), values
 

@@ -5,7 +5,7 @@ import re
 import psycopg
 
 from forj.core.errors import ForjError, Outage, QueueUnavailable
-from forj.drivers.protocol import newer_format
+from forj.drivers.formats import newer_format
 
 MISSING = ("3F000", "42P01")  # the schema, or a table of it
 READ_ONLY = "25006"

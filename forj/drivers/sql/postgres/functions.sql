@@ -50,9 +50,14 @@ BEGIN
     RETURN NULL;
 END $$;
 
-DROP TRIGGER IF EXISTS wake_at_commit ON forj.deltas;
-CREATE CONSTRAINT TRIGGER wake_at_commit AFTER INSERT ON forj.deltas
-DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.wakes) EXECUTE FUNCTION forj.wake_at_commit();
+-- Only once, since making a trigger locks its table.
+IF NOT EXISTS (
+    SELECT FROM pg_trigger WHERE tgrelid = 'forj.deltas'::regclass AND tgname = 'wake_at_commit'
+) THEN
+    CREATE CONSTRAINT TRIGGER wake_at_commit AFTER INSERT ON forj.deltas
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.wakes)
+    EXECUTE FUNCTION forj.wake_at_commit();
+END IF;
 
 CREATE OR REPLACE FUNCTION forj.fold_counts(for_queue text) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -95,6 +100,54 @@ BEGIN
     END LOOP;
 END $$;
 
+-- Whether a job has yet to start, or will start again. With `pins`, it then does not start before
+-- this transaction has ended: see `_Tables.pinned`.
+CREATE OR REPLACE FUNCTION forj.will_start(for_queue text, job_id text, pins boolean)
+RETURNS boolean LANGUAGE plpgsql AS $$
+DECLARE
+    job_seq bigint := (SELECT seq FROM forj.bodies WHERE queue = for_queue AND id = job_id);
+    too_late text[] := '{running,succeeded,failed,cancelled}';
+BEGIN
+    IF pins THEN
+        PERFORM FROM forj.jobs WHERE seq = job_seq AND state <> ALL(too_late) FOR KEY SHARE;
+    END IF;
+    RETURN EXISTS (SELECT FROM forj.jobs WHERE seq = job_seq AND state <> ALL(too_late));
+END $$;
+
+-- `take_key` for a unique job with no window, whose twin counts only if it is still to start.
+CREATE OR REPLACE FUNCTION forj.take_exclusive_key(
+    for_queue text, key text, job_id text, now bigint, pins boolean
+) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    holder text;
+BEGIN
+    LOOP
+        holder := forj.take_key(for_queue, key, job_id, 0, now);
+        EXIT WHEN holder IS NULL;
+        -- Go round again only if the holder has started, and so given up the key, just now.
+        IF NOT pins OR forj.will_start(for_queue, holder, pins) OR EXISTS (
+            SELECT FROM forj.notes WHERE queue = for_queue AND name = key AND text = holder
+        ) THEN
+            RETURN holder;
+        END IF;
+    END LOOP;
+    holder := (SELECT text FROM forj.notes WHERE queue = for_queue AND name = key || '/started');
+    IF holder IS NULL OR NOT forj.will_start(for_queue, holder, pins) THEN RETURN NULL; END IF;
+    DELETE FROM forj.notes WHERE queue = for_queue AND name = key;
+    RETURN holder;
+END $$;
+
+-- The header of the job that has this id, or whose id is still taken; or else null. It looks in
+-- both places at one instant, since retention moves an id from the one to the other.
+CREATE OR REPLACE FUNCTION forj.header_of(for_queue text, job_id text) RETURNS bytea
+LANGUAGE plpgsql STABLE AS $$
+BEGIN
+    RETURN coalesce(
+        (SELECT header FROM forj.bodies WHERE queue = for_queue AND id = job_id),
+        (SELECT header FROM forj.taken_ids WHERE queue = for_queue AND id = job_id)
+    );
+END $$;
+
 -- Inserts the jobs whose ids are free, and returns the indexes of the others.
 CREATE OR REPLACE FUNCTION forj.insert_jobs(
     for_queue text, jobs jsonb, bytes bytea, now bigint
@@ -106,7 +159,7 @@ BEGIN
         SELECT nextval('forj.jobs_seq_seq') AS seq, (job->>0)::integer AS index, job->>1 AS id,
             job->>2 AS name, job->>3 AS tenant, (job->>4)::integer AS priority,
             greatest(now + (job->>5)::bigint, (job->>6)::bigint) AS due_at, job->>7 AS controls,
-            job->11 AS labels,
+            job->11 AS labels, job->12 = 'true' AS is_chosen,
             substr(bytes, (job->>8)::integer, (job->>9)::integer) AS header,
             substr(bytes, (job->>8)::integer + (job->>9)::integer, (job->>10)::integer) AS payload
         FROM jsonb_array_elements(jobs) AS job
@@ -114,7 +167,8 @@ BEGIN
         INSERT INTO forj.bodies (seq, queue, id, tenant, recency, header, payload)
         SELECT seq, for_queue, id, tenant, CASE WHEN tenant IS NOT NULL THEN -now END,
             header, payload
-        FROM given ON CONFLICT DO NOTHING RETURNING seq
+        FROM given WHERE CASE WHEN is_chosen THEN forj.header_of(for_queue, id) IS NULL ELSE true END
+        ON CONFLICT DO NOTHING RETURNING seq
     ), stored AS (
         INSERT INTO forj.jobs (
             seq, queue, id, name, tenant, priority, controls, enqueued_at, changed_at, due_at,
@@ -140,8 +194,9 @@ END $$;
 
 -- It only inserts, so it can run in an application's transaction, and holds up nothing but a twin.
 -- Each job is [index, id, name, tenant, priority, delay, time, controls, where its header begins
--- in `bytes`, that header's length, its payload's length, its labels in hex, its unique key,
--- that key's window]. Returns [index, id, header] of each twin.
+-- in `bytes`, that header's length, its payload's length, its labels in hex, whether its caller
+-- chose its id]; and a unique one goes on with [its key, that key's window, whether to pin a twin].
+-- Returns [index, id, header] of each twin.
 CREATE OR REPLACE FUNCTION forj.push(
     for_queue text, jobs jsonb, bytes bytea, now bigint
 ) RETURNS text LANGUAGE plpgsql
@@ -152,33 +207,35 @@ DECLARE
     indexes integer[] := '{}';
     twins text[] := '{}';
 BEGIN
-    IF NOT jobs @? 'strict $[*] ? (@.size() > 12)' THEN
+    IF NOT jobs @? 'strict $[*] ? (@.size() > 13)' THEN
         indexes := forj.insert_jobs(for_queue, jobs, bytes, now);
         IF indexes = '{}' THEN RETURN '[]'; END IF;
         twins := ARRAY(SELECT jobs->index->>1 FROM unnest(indexes) AS index);
     ELSE
         FOR job IN SELECT jsonb_array_elements(jobs) LOOP
-            holder := CASE WHEN job->>12 IS NOT NULL THEN
-                forj.take_key(for_queue, job->>12, job->>1, (job->>13)::bigint, now) END;
+            holder := CASE
+                WHEN job->>14 = '0'
+                THEN forj.take_exclusive_key(for_queue, job->>13, job->>1, now, job->15 = 'true')
+                WHEN job->>13 IS NOT NULL
+                THEN forj.take_key(for_queue, job->>13, job->>1, (job->>14)::bigint, now)
+            END;
             -- The key's last holder may have ended since this push began.
             now := greatest(now, forj.clock(NULL));
             IF holder <> job->>1 THEN
-                PERFORM FROM forj.bodies WHERE queue = for_queue AND id = job->>1;
-                IF FOUND THEN holder := job->>1; END IF;
+                IF forj.header_of(for_queue, job->>1) IS NOT NULL THEN holder := job->>1; END IF;
             ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now) = '{}' THEN
                 CONTINUE;
             ELSIF holder IS NULL THEN
-                DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>12;
+                DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>13;
             END IF;
             indexes := indexes || (job->>0)::integer;
             twins := twins || coalesce(holder, job->>1);
         END LOOP;
     END IF;
     RETURN (
-        SELECT coalesce(json_agg(json_build_array(twin.index, twin.id, (
-            SELECT convert_from(header, 'UTF8') FROM forj.bodies
-            WHERE queue = for_queue AND id = twin.id
-        ))), '[]')
+        SELECT coalesce(json_agg(json_build_array(
+            twin.index, twin.id, convert_from(forj.header_of(for_queue, twin.id), 'UTF8')
+        )), '[]')
         FROM unnest(indexes, twins) AS twin (index, id)
     );
 END $$;
@@ -282,7 +339,7 @@ BEGIN
             WHERE queue = for_queue AND state = 'waiting'
                 AND (position, seq) > (coalesce(priorities[n], -1), coalesce(seqs[n], 0))
                 AND position < coalesce(priorities[n + 1], 100)
-            ORDER BY position, seq LIMIT wanted - cardinality(head) FOR UPDATE SKIP LOCKED
+            ORDER BY position, seq LIMIT wanted - cardinality(head) FOR NO KEY UPDATE SKIP LOCKED
         ) AS first;
     END LOOP;
 

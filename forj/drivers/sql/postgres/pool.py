@@ -1,6 +1,5 @@
-"""A process's few connections to one database, whose schema is ready before they are lent."""
+"""A process's few connections to one database."""
 
-import os
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,15 +9,14 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from forj.core.errors import ConfigError, Outage
-from forj.drivers.protocol import FORMAT_VERSION, newer_format
+from forj.core.forks import after_fork, notice_fork
+from forj.drivers.formats import older_format
+from forj.drivers.sql.database import NoStore
+from forj.drivers.sql.postgres import migrations
 from forj.drivers.sql.postgres.errors import MISSING, READ_ONLY, translate
-from forj.drivers.sql.postgres.schema import in_schema, migration
 from forj.drivers.sql.postgres.session import SILENCE, Session
 from forj.drivers.turns import Turns
 from forj.drivers.urls import StoreUrl, parse_postgres_url
-
-BEGIN = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())  # whatever the role's default is
-COMMIT = ("COMMIT", ())
 
 _SIZE = 4
 _OLDEST_SERVER = 14
@@ -39,6 +37,7 @@ class Pool:
 
     @contextmanager
     def session(self) -> Iterator[Session]:
+        notice_fork()
         turns = self._turns
         if not turns.acquire(timeout=SILENCE):
             raise Outage(f"{self.name} is busy: no turn to use it in {SILENCE:g}s")
@@ -66,13 +65,28 @@ class Pool:
         session = Session(self._parameters())
         try:
             self._check_server(session)
-            self._migrate(session)
         except BaseException:
             session.close()
             raise
         return session
 
+    def prepare(self, session: Session, *, writes: bool) -> None:
+        """See to it that the schema will do. A write creates it, and nothing here migrates it."""
+        if session.is_schema_current:
+            return
+        stamp = migrations.find_stamp(session, self.schema)
+        if stamp is None and writes:
+            migrations.create(session, self.schema)
+            stamp = migrations.find_stamp(session, self.schema)
+        if stamp is None:
+            raise NoStore
+        stamp.refuse_if_too_new(self.name)
+        if stamp.is_outdated and writes:
+            raise older_format(self.name, stamp.format)
+        session.is_schema_current = not stamp.is_outdated
+
     def close(self) -> None:
+        notice_fork()
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
@@ -105,17 +119,6 @@ class Pool:
                 "use a database that was created with ENCODING 'UTF8'"
             )
 
-    def _migrate(self, session: Session) -> None:
-        try:
-            (rows,) = session.run([(in_schema("SELECT version FROM forj.format", self.schema), ())])
-            stored = rows[0][0]
-        except psycopg.errors.UndefinedTable:
-            stored = 0
-        if stored > FORMAT_VERSION:
-            raise newer_format(self.name, stored)
-        if stored < FORMAT_VERSION:
-            session.run([BEGIN, (migration(self.schema), ()), COMMIT])
-
 
 def _recover(session: Session, error: BaseException) -> None:
     # A new connection makes the tables anew, or finds the new primary.
@@ -137,4 +140,4 @@ def _after_fork() -> None:
         pool._idle, pool._turns = [], Turns(_SIZE)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+after_fork(_after_fork)

@@ -3,31 +3,9 @@
 import re
 from pathlib import Path
 
-from forj.drivers.protocol import FORMAT_VERSION
+from forj.drivers.formats import FORMAT_VERSION, OLDEST_COMPATIBLE
 
 _FOLDER = Path(__file__).parent
-
-_SCRIPT = """\
--- Brings the schema {name} to forj's format {version}. It is safe to run again, and beside itself.
-DO $migration$
-DECLARE
-    stored integer := 0;
-BEGIN
-PERFORM pg_advisory_xact_lock(hashtextextended('forj.schema', 0));
-IF NOT EXISTS (SELECT FROM pg_namespace WHERE nspname = '{name}') THEN
-    CREATE SCHEMA {quoted};
-END IF;
-IF EXISTS (SELECT FROM pg_tables WHERE schemaname = '{name}' AND tablename = 'format') THEN
-    stored := (SELECT version FROM forj.format);
-END IF;
-IF stored >= {version} THEN
-    RETURN;
-END IF;
-
-{steps}
-{functions}
-END $migration$;
-"""
 
 
 def quote(name: str) -> str:
@@ -39,16 +17,29 @@ def in_schema(sql: str, schema: str) -> str:
     return sql if schema == "forj" else re.sub(r"\bforj\.(?=\w)", f"{quote(schema)}.", sql)
 
 
-def migration(schema: str) -> str:
+def migration(schema: str, *, only_creates: bool = False) -> str:
+    """It runs the migrations that the schema lacks, and then replaces every function."""
     steps = "".join(
-        f"IF stored < {n} THEN\n{(_FOLDER / f'format-{n}.sql').read_text()}END IF;\n"
+        f"IF stored < {n} THEN\n{_read(f'format-{n}.sql')}END IF;\n"
         for n in range(1, FORMAT_VERSION + 1)
     )
-    functions = (_FOLDER / "functions.sql").read_text()
-    script = _SCRIPT.format(
-        name=schema, quoted=quote(schema), version=FORMAT_VERSION, steps=steps, functions=functions
+    script = _read("migration.sql").format(
+        name=schema,
+        quoted=quote(schema),
+        version=FORMAT_VERSION,
+        oldest=OLDEST_COMPATIBLE,
+        newest_changed=0 if only_creates else FORMAT_VERSION,
+        steps=steps,
+        functions=_read("functions.sql"),
     )
     return in_schema(script, schema)
+
+
+def function_bodies(schema: str) -> dict[str, str]:
+    """By name, as Postgres keeps them."""
+    pattern = r"(?s)CREATE OR REPLACE FUNCTION forj\.(\w+)\(.*?\$\$(.*?)\$\$"
+    found = re.findall(pattern, _read("functions.sql"))
+    return {name: in_schema(body, schema) for name, body in found}
 
 
 def grants(schema: str, role: str) -> str:
@@ -62,3 +53,7 @@ def grants(schema: str, role: str) -> str:
             "EXECUTE ON ALL FUNCTIONS IN",
         )
     )
+
+
+def _read(file: str) -> str:
+    return (_FOLDER / file).read_text(encoding="utf-8")

@@ -4,7 +4,7 @@ It stands on psycopg's libpq layer, because psycopg's own calls wait for an answ
 """
 
 import select
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import psycopg
@@ -16,6 +16,9 @@ Statement = tuple[str, Sequence[object]]
 
 SILENCE = 5.0  # seconds without a byte, after which the server counts as gone
 
+BEGIN = ("BEGIN ISOLATION LEVEL READ COMMITTED", ())  # whatever the role's default is
+COMMIT = ("COMMIT", ())
+
 _WHO = "SELECT pg_backend_pid(), current_setting('server_encoding')"
 
 
@@ -26,7 +29,9 @@ class Session:
         self._pq.notify_handler = None
         self._loader = Transformer()
         self._prepared: dict[str, bytes] = {}
+        self._on_silence: Callable[[], None] | None = None
         self.is_pooled = True
+        self.is_schema_current = False
         try:
             self._pq.enter_pipeline_mode()
             pid, self.server_encoding = self.run([(_WHO, ())])[0][0]
@@ -47,8 +52,14 @@ class Session:
         """An idle connection has something to read only when the server has said goodbye."""
         return not (self._connection.closed or self.is_in_transaction or self._is_ready(0))
 
-    def run(self, statements: Sequence[Statement]) -> list[list[Any]]:
-        """One round trip. Returns each statement's rows, or raises the first error."""
+    def run(
+        self, statements: Sequence[Statement], on_silence: Callable[[], None] | None = None
+    ) -> list[list[Any]]:
+        """One round trip. Returns each statement's rows, or raises the first error.
+
+        With `on_silence` it waits for as long as the connection lives, and calls that now and then.
+        """
+        self._on_silence = on_silence
         try:
             preparing = self._send(statements)
             results = self._receive()
@@ -116,8 +127,10 @@ class Session:
                 results.append(result)
 
     def _wait(self, events: int) -> None:
-        if not self._is_ready(SILENCE, events):
-            raise psycopg.OperationalError(f"no answer in {SILENCE:g}s")
+        while not self._is_ready(SILENCE, events):
+            if self._on_silence is None:
+                raise psycopg.OperationalError(f"no answer in {SILENCE:g}s")
+            self._on_silence()
         self._pq.consume_input()
 
     def _is_ready(self, timeout: float, events: int = select.POLLIN) -> bool:

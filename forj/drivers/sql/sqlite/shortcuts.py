@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from forj.core.records import State, decode_header
 from forj.drivers.protocol import Claim, ClaimedJob, Settlement
-from forj.drivers.sql.driver import SqlDriver
 from forj.drivers.sql.operations import OpenQueue
 from forj.drivers.sql.tables import QueueTables
 
@@ -83,7 +82,7 @@ class _Tables(QueueTables):
             self._tenant_deltas[tenant, entered] += 1
 
 
-class _Queue(OpenQueue):
+class SqliteQueue(OpenQueue):
     tables_class = _Tables
     tables: _Tables
 
@@ -95,7 +94,3 @@ class _Queue(OpenQueue):
         is_plain = claim.limit and not claim.takes_suspect and not claim.only
         started = self.tables.start_head(claim) if is_plain else None
         return super()._claim(claim) if started is None else started
-
-
-class SqliteDriver(SqlDriver):
-    queue_class = _Queue

@@ -1,4 +1,4 @@
--- Format 1. Times are milliseconds since the epoch.
+-- Times are milliseconds since the epoch.
 
 CREATE TABLE forj_format (version INTEGER NOT NULL);
 
@@ -127,3 +127,5 @@ CREATE INDEX forj_chores_by_time ON forj_chores (queue, due_at);
 
 -- Idle workers watch this number.
 CREATE TABLE forj_wakeups (queue TEXT PRIMARY KEY, wakeups INTEGER NOT NULL) WITHOUT ROWID;
+
+INSERT INTO forj_format VALUES (1);

@@ -1,0 +1,65 @@
+"""Brings stores to this build's format."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+from forj.drivers.formats import FORMAT_VERSION, Report
+from forj.drivers.protocol import MESSAGES
+from forj.drivers.urls import StoreUrl
+from forj.queues.settings import Settings
+from forj.queues.store import patiently, shared_store
+
+
+class Target(NamedTuple):
+    """A store, and the queues to migrate where each has a format of its own, as in Redis."""
+
+    url: StoreUrl
+    includes: Callable[[str], bool] = lambda queue: True
+
+
+def targets_of(settings: Settings) -> list[Target]:
+    """Another app that shares a Redis may not be ready to upgrade, so its queues are left out."""
+    app, queues = settings.app.name, settings.queues.values()
+    names = {f"{MESSAGES}{app}", *(queue.physical_name for queue in queues)}
+
+    def is_ours(queue: str) -> bool:
+        return queue in names or queue.startswith((f"{app}.", f"{MESSAGES}{app}:"))
+
+    urls = filter(None, [*(queue.url for queue in queues), settings.url])
+    return [Target(url, is_ours) for url in dict.fromkeys(urls)]
+
+
+def check_stores(targets: Iterable[Target]) -> list[dict[str, Any]]:
+    """Changes nothing. `format` is None where nothing has been stored yet."""
+    return [_describe(target, _queues(target)) | {"applied": []} for target in targets]
+
+
+def migrate_stores(targets: list[Target], report: Report) -> list[dict[str, Any]]:
+    """No store is changed unless all of them answer."""
+    found = check_stores(targets)
+    for target, store in zip(targets, found, strict=True):
+        pending, queues = store["pending"], _queues(target)
+        if pending:
+            report(f"{target.url}: applying {', '.join(pending)}")
+        if pending or store["format"] is None:
+            patiently(partial(shared_store(target.url).driver.migrate, queues, report))
+            store |= _describe(target, queues) | {"applied": pending}
+    return found
+
+
+def _describe(target: Target, queues: list[str]) -> dict[str, Any]:
+    stamp, pending = patiently(partial(shared_store(target.url).driver.format_status, queues))
+    return {
+        "store": str(target.url),
+        "format": stamp and stamp.format,
+        "oldest_compatible": stamp and stamp.oldest,
+        "build_format": FORMAT_VERSION,
+        "pending": pending,
+    }
+
+
+def _queues(target: Target) -> list[str]:
+    if target.url.driver != "redis":
+        return []
+    return list(filter(target.includes, patiently(shared_store(target.url).driver.queues)))
