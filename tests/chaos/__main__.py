@@ -41,6 +41,8 @@ def run(name, folder, options):
 
 def has_drained(queue):
     stats = queue.store.driver.stats(queue.physical_name)
+    if queue.store.driver.chores(queue.physical_name, [], 0, 0).next_due_in is not None:
+        return False  # a batch may yet be found silent
     unfinished = (Status.Waiting, Status.Scheduled, Status.Running)
     return not stats.relays and not any(stats.counts[status] for status in unfinished)
 

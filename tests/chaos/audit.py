@@ -8,6 +8,7 @@ from forj import BatchCounts, Status
 from forj.drivers.protocol import KILLER_ERROR
 
 MOST_GROWTH_MIB = 8
+MOST_ATTEMPTS_UNDONE = 3  # a failure, its retry, and one that a stop interrupted
 
 
 def audit(evidence, records, runs):
@@ -23,11 +24,22 @@ def audit(evidence, records, runs):
     yield from _audit_keys(records.values())
     for batch, members in evidence.batches:
         yield from _audit_batch(batch, members, records)
+    yield from _audit_cut_batches(evidence.cut_batches, records)
+    for id, dispatched_at in evidence.duplicates:
+        history = records[id].history if id in records else []
+        if not history or history[-1].started_at < dispatched_at * 1_000 - 1:
+            yield f"{id} absorbed a duplicate, and did not start after that"
+    failovers = [fault for fault in evidence.faults if fault.kind == "failover"]
     for id, record in records.items():
         if record.status not in (Status.Succeeded, Status.Failed):
             yield f"{id} is stuck: {record}"
         completed = sum(entry.outcome not in ("lost", "interrupted") for entry in record.history)
-        if not completed <= runs[id] <= len(record.history):
+        # A failover may undo a whole attempt, and so leave no trace of it.
+        undone = sum(
+            fault.began * 1_000 <= record.changed_at and record.enqueued_at <= fault.ended * 1_000
+            for fault in failovers
+        )
+        if not completed <= runs[id] <= len(record.history) + undone * MOST_ATTEMPTS_UNDONE:
             yield f"{id} ran {runs[id]} times, and its history is {record.history}"
         for entry in record.history:
             if entry.outcome in ("lost", "interrupted") and not _was_hit(entry, evidence.faults):
@@ -45,8 +57,8 @@ def _audit_keys(records):
         key = json.loads(record.payload)["key"]
         if record.header.name == "work:limited":
             spans[2, key] += [(entry.started_at, entry.ended_at) for entry in record.history]
-        elif record.header.name == "work:unique":
-            spans[1, key].append((record.enqueued_at, record.changed_at))
+        elif record.header.name == "work:unique" and record.history:
+            spans[1, key].append((record.history[0].started_at, record.changed_at))
     for (limit, key), held in spans.items():
         edges = sorted([*((begin, 1) for begin, _ in held), *((end, -1) for _, end in held)])
         if (most := max(accumulate(step for _, step in edges))) > limit:
@@ -63,6 +75,16 @@ def _audit_batch(batch, members, records):
         yield f"the batch {batch.id} has {failed} failed members, and fired {then} and {on_failure}"
     if then and then.enqueued_at < max(record.changed_at for record in ended):
         yield f"the batch {batch.id} fired early"
+
+
+def _audit_cut_batches(numbers, records):
+    fired = defaultdict(list)
+    for id, record in records.items():
+        if id.endswith(("-then", "-on-failure")):
+            fired[json.loads(record.payload)["number"]].append(id.partition("-")[2])
+    for number in numbers:
+        if fired[number] != ["on-failure"]:
+            yield f"the batch of the killed producer {number} fired {fired[number]}"
 
 
 def _ended_as_planned(record, work):

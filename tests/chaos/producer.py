@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import time
 
 import forj
 
@@ -25,12 +26,14 @@ class Producer:
             if job is None:
                 self._dispatch_batch(payloads)
             else:
+                began = time.time()
                 handles = job.dispatch_many(payloads, delay=chance.choice([0, 0, 0, 0.5]))
+                self._evidence.duplicates += [(h.id, began) for h in handles if h.duplicate]
                 pairs = zip(handles, payloads, strict=True)
                 self._evidence.confirmed.update(
                     (h.id, work) for h, work in pairs if not h.duplicate
                 )
-        except forj.QueueUnavailable:
+        except forj.ForjError:  # the store is away, or has been for so long that a batch failed
             self._evidence.uncertain.update(work.number for work in payloads)
 
     def _dispatch_batch(self, payloads):

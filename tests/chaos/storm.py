@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 import time
 from dataclasses import dataclass, field
@@ -29,6 +30,8 @@ class Evidence:
     confirmed: dict = field(default_factory=dict)  # by id: the payload of a dispatch that returned
     uncertain: set = field(default_factory=set)  # the numbers of the payloads of one that raised
     batches: list = field(default_factory=list)  # each handle, with its members by id
+    duplicates: list = field(default_factory=list)  # the twin's id, and when the dispatch began
+    cut_batches: list = field(default_factory=list)  # the number of each killed producer's payloads
     faults: list = field(default_factory=list)
     memory: list = field(default_factory=list)  # MiB, of the one worker that is never replaced
     deaths: list = field(default_factory=list)  # of workers that nobody killed
@@ -55,7 +58,7 @@ class Storm:
         producer = threading.Thread(target=self._produce, args=(jobs, count, seconds), daemon=True)
         producer.start()
         chance = random.Random(self._seed)
-        kinds = ["SIGKILL", "SIGKILL", "SIGSTOP", "SIGTERM", *self._store.faults]
+        kinds = ["SIGKILL", "SIGKILL", "SIGSTOP", "SIGTERM", "producer", *self._store.faults]
         give_up_at = time.monotonic() + 5 * seconds + 60
         while producer.is_alive() and time.monotonic() < give_up_at:
             time.sleep(chance.uniform(0.2, 1.2))
@@ -74,7 +77,18 @@ class Storm:
     def _start_worker(self):
         return self.project.worker("--log-level", "warning")
 
+    def _kill_a_producer(self):
+        number = -1 - len(self.evidence.cut_batches)
+        self.evidence.uncertain.add(number)
+        self.evidence.cut_batches.append(number)
+        producer = self.project.spawn(sys.executable, "-m", "storm.doomed", str(number))
+        producer.wait_for("halfway").kill_group()
+        self.evidence.faults.append(Fault("producer", producer.popen.pid, 0, 0))
+
     def _inflict(self, kind, index, seconds):
+        if kind == "producer":
+            self._kill_a_producer()
+            return
         if kind in ("SIGKILL", "SIGTERM"):
             index = index or 1
         worker, began = self._workers[index], time.time()
