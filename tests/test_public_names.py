@@ -28,13 +28,14 @@ MODULES = [
     "forj.dashboard",
     "forj.integrations.fastapi",
     "forj.integrations.django",
+    "forj.integrations.sqlalchemy",
 ]
 # Users hold these, though they never import them.
 RETURNED = [Batch, SyncBatch, Chain, SyncChain, Run]
 # Users construct these, and generated code the dataclasses of forj.runtime.
 BUILT = {
     *("Backoff", "Concurrency", "Cron", "Every", "Floating", "Rate", "Unique"),
-    *("Permanent", "Retry", "Snooze", "Messages", "SyncMessages", "JobsDependency"),
+    *("Permanent", "Retry", "Snooze", "Messages", "SyncMessages", "JobsDependency", "Outbox"),
 }
 
 

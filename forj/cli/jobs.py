@@ -86,5 +86,10 @@ def write_schemas(context: typer.Context, file: Path) -> None:
     """For `forj check` and `forj lock`. It goes to a file, since importing the app may print."""
     from forj.ops.schemas import job_schemas
 
-    schemas = job_schemas(Invocation.of(context).registry)
-    file.write_text(json.dumps({"python": sys.executable, "jobs": schemas}, default=str))
+    invocation = Invocation.of(context)
+    answer: dict[str, object] = {"python": sys.executable, "jobs": job_schemas(invocation.registry)}
+    if invocation.app.django:
+        from forj.worker.django import has_outbox
+
+        answer["lacks_outbox"] = not has_outbox()
+    file.write_text(json.dumps(answer, default=str))

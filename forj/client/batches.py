@@ -17,6 +17,8 @@ from forj.drivers.protocol import STEP, NewJob
 from forj.queues.manager import QueueManager
 from forj.queues.store import STEP_BYTES
 
+_Member = tuple[JobKind, NewJob]
+
 
 class _BaseBatchHandle:
     def __init__(self, tally: Tally) -> None:
@@ -55,7 +57,8 @@ class _BaseBatch:
             r: check_step(s, r.replace("-", "_")) for r, s in roles.items() if s is not None
         }
 
-    def _begin(self) -> tuple[Tally, Iterator[Dispatch]]:
+    def _plan(self) -> tuple[Tally, FollowUps, Iterator[_Member]]:
+        """Give the batch and its members their ids. This stores nothing."""
         if self._is_spent:
             raise InvalidOption(
                 "this batch's iterator has been used, so `then` would fire without its steps; "
@@ -68,7 +71,7 @@ class _BaseBatch:
         queues = (step._kind.spec.queue for step in (*self._follow_ups.values(), *first))
         home = next(queues, "default")
         tally = Tally(self._manager(), home, new_id())
-        return tally, _dispatches(chain(first, members), home, tally.id)
+        return tally, _traced(self._follow_ups), _numbered(chain(first, members), tally)
 
 
 def _traced(steps: dict[str, Step[object]]) -> FollowUps:
@@ -82,13 +85,18 @@ def _traced(steps: dict[str, Step[object]]) -> FollowUps:
     return dict(zip(steps, zip(queues, jobs, strict=True), strict=True))
 
 
-def _dispatches(members: Iterator[Step[object]], home: str, batch_id: str) -> Iterator[Dispatch]:
+def _numbered(steps: Iterator[Step[object]], tally: Tally) -> Iterator[_Member]:
+    for number, step in enumerate(steps, 1):
+        place = {"batch": [tally.home, tally.id, number]}
+        yield step._kind, placed(step._job, f"{tally.id}-{number}", place)
+
+
+def _dispatches(members: Iterator[_Member]) -> Iterator[Dispatch]:
     """A step's worth of members at a time."""
     pending: dict[JobKind, list[NewJob]] = {}
     size = 0
-    for number, step in enumerate(members, 1):
-        job = placed(step._job, f"{batch_id}-{number}", {"batch": [home, batch_id, number]})
-        pending.setdefault(step._kind, []).append(job)
+    for number, (kind, job) in enumerate(members, 1):
+        pending.setdefault(kind, []).append(job)
         size += len(job.payload)
         if number % STEP == 0 or size >= STEP_BYTES:
             yield from starmap(Dispatch, pending.items())
@@ -130,11 +138,11 @@ class _Producer:
 class Batch(_BaseBatch):
     async def dispatch(self) -> BatchHandle:
         """Store every member. If that is cut short, the batch fails and `on_failure` fires."""
-        tally, dispatches = self._begin()
+        tally, follow_ups, members = self._plan()
         with closing(_Producer(tally)) as producer:
-            await asyncio.to_thread(producer.start, _traced(self._follow_ups))
+            await asyncio.to_thread(producer.start, follow_ups)
             try:
-                for dispatch in dispatches:
+                for dispatch in _dispatches(members):
                     producer.stored += len(await dispatch.send_async())
             except BaseException as error:
                 await asyncio.to_thread(producer.give_up, error)
@@ -146,11 +154,11 @@ class Batch(_BaseBatch):
 class SyncBatch(_BaseBatch):
     def dispatch(self) -> SyncBatchHandle:
         """Store every member. If that is cut short, the batch fails and `on_failure` fires."""
-        tally, dispatches = self._begin()
+        tally, follow_ups, members = self._plan()
         with closing(_Producer(tally)) as producer:
-            producer.start(_traced(self._follow_ups))
+            producer.start(follow_ups)
             try:
-                for dispatch in dispatches:
+                for dispatch in _dispatches(members):
                     producer.stored += len(dispatch.send())
             except BaseException as error:
                 producer.give_up(error)

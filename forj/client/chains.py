@@ -38,6 +38,17 @@ class _Link(NamedTuple):
     terms: Terms
 
 
+class ChainPlan(NamedTuple):
+    first: NewJob  # which carries the rest, and whose id is the chain's
+    kinds: list[JobKind]  # of every step
+
+    def handle(self) -> Handle[Any]:
+        return _ChainHandle(self.first.id, self.kinds)
+
+    def sync_handle(self) -> SyncHandle[Any]:
+        return _SyncChainHandle(self.first.id, self.kinds)
+
+
 class _BaseChain(Generic[R_co]):
     def __init__(self, first: Step[Any], rest: tuple[_Link, ...] = ()) -> None:
         self._first = check_step(first, "a chain's start")
@@ -53,7 +64,8 @@ class _BaseChain(Generic[R_co]):
         inherited: BulkOptions = {"tenant": self._first._job.header.tenant}
         return (*self._rest, _Link(job._kind, resolve_terms(job._kind.spec, inherited | options)))
 
-    def _begin(self) -> tuple[Dispatch, str, list[JobKind]]:
+    def _plan(self) -> ChainPlan:
+        """Give the steps their ids. This stores nothing."""
         chain_id, first = new_id(), self._first
         rest = [
             [step_id(chain_id, number), terms.header.encoded.decode(), *terms[1:]]
@@ -61,7 +73,7 @@ class _BaseChain(Generic[R_co]):
         ]
         job = placed(first._job, step_id(chain_id, 1), {"chain": rest} if rest else None)
         kinds = [first._kind, *(link.kind for link in self._rest)]
-        return Dispatch(first._kind, [job]), chain_id, kinds
+        return ChainPlan(job, kinds)
 
 
 class Chain(_BaseChain[R_co]):
@@ -73,9 +85,9 @@ class Chain(_BaseChain[R_co]):
 
     async def dispatch(self, *, connection: AsyncConnection | None = None) -> Handle[R_co]:
         """The handle follows the chain: it fails with any step, and gives the last one's result."""
-        dispatch, chain_id, kinds = self._begin()
-        await dispatch.send_async(connection)
-        return _ChainHandle(chain_id, kinds)
+        plan = self._plan()
+        await Dispatch(plan.kinds[0], [plan.first]).send_async(connection)
+        return plan.handle()
 
 
 class SyncChain(_BaseChain[R_co]):
@@ -87,9 +99,9 @@ class SyncChain(_BaseChain[R_co]):
 
     def dispatch(self, *, connection: Connection | None = None) -> SyncHandle[R_co]:
         """The handle follows the chain: it fails with any step, and gives the last one's result."""
-        dispatch, chain_id, kinds = self._begin()
-        dispatch.send(connection)
-        return _SyncChainHandle(chain_id, kinds)
+        plan = self._plan()
+        Dispatch(plan.kinds[0], [plan.first]).send(connection)
+        return plan.sync_handle()
 
 
 def step_id(chain_id: str, number: int) -> str:

@@ -27,9 +27,9 @@ class AsyncConnection(Protocol):
 
 
 def asker(connection: Any) -> Ask:
-    if _is(connection, "sqlalchemy.orm", "Session", "scoped_session"):
+    if is_instance(connection, "sqlalchemy.orm", "Session", "scoped_session"):
         connection = connection.connection()
-    if _is(connection, "sqlalchemy.engine", "Connection"):
+    if is_instance(connection, "sqlalchemy.engine", "Connection"):
         _require_postgres(connection.dialect.name)
         return lambda sql, values: connection.scalar(_clause(sql), values)
 
@@ -42,7 +42,7 @@ def asker(connection: Any) -> Ask:
             cursor.execute(sql, values)
             return _text(cursor.fetchone())
 
-    if _is(connection, "psycopg", "Connection"):
+    if is_instance(connection, "psycopg", "Connection"):
         return ask
     if _is_djangos(connection):
         _require_postgres(connection.vendor)
@@ -51,9 +51,9 @@ def asker(connection: Any) -> Ask:
 
 
 async def async_asker(connection: Any) -> AskAsync:
-    if _is(connection, "sqlalchemy.ext.asyncio", "AsyncSession", "async_scoped_session"):
+    if is_instance(connection, "sqlalchemy.ext.asyncio", "AsyncSession", "async_scoped_session"):
         connection = await connection.connection()
-    if _is(connection, "sqlalchemy.ext.asyncio", "AsyncConnection"):
+    if is_instance(connection, "sqlalchemy.ext.asyncio", "AsyncConnection"):
         _require_postgres(connection.dialect.name)
         return lambda sql, values: connection.scalar(_clause(sql), values)
 
@@ -62,18 +62,19 @@ async def async_asker(connection: Any) -> AskAsync:
             await cursor.execute(sql, values, prepare=False)
             return _text(await cursor.fetchone())
 
-    if _is(connection, "psycopg", "AsyncConnection"):
+    if is_instance(connection, "psycopg", "AsyncConnection"):
         return ask
     raise _unsuitable(connection)
 
 
-def _is(value: object, module: str, *classes: str) -> bool:
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """As `isinstance`, without importing the module."""
     loaded = sys.modules.get(module)
     return bool(loaded) and isinstance(value, tuple(getattr(loaded, name) for name in classes))
 
 
 def _is_djangos(connection: object) -> bool:
-    return _is(connection, "django.utils.connection", "ConnectionProxy") or _is(
+    return is_instance(connection, "django.utils.connection", "ConnectionProxy") or is_instance(
         connection, "django.db.backends.base.base", "BaseDatabaseWrapper"
     )
 

@@ -109,6 +109,7 @@ class Tally:
 
     def __init__(self, manager: QueueManager, home: str, batch_id: str) -> None:
         self.id = batch_id
+        self.home = home
         self.longest_silence = max(manager.settings.lease, _SHORTEST_SILENCE)
         self._manager = manager
         self._home = manager.queue(home)

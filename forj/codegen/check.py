@@ -2,20 +2,26 @@
 
 import fnmatch
 import os
+import re
 import subprocess
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from forj.codegen.diagnostics import BuildFailed, Diagnostic, Site
+from forj.codegen.diagnostics import BuildFailed, Diagnostic, Diagnostics, Site
 from forj.codegen.generate import Plan, plan
 from forj.codegen.layout import literal
 from forj.codegen.lock.breaks import Break, find_breaks
 from forj.codegen.lock.file import LOCK_FILE, Lock, format_lock, read_locks
 from forj.codegen.lock.snapshot import Snapshot, take_snapshot
-from forj.codegen.project import Project
+from forj.codegen.project import AppConfig, Project
+from forj.codegen.sources import read_source, scanned_files
 from forj.codegen.writing import Change, write_changes
 from forj.core.errors import ConfigError
 from forj.core.text import suggest
+
+_IMPORTS_ON_COMMIT = re.compile(
+    rb"\s*(from|import)\s+forj\.integrations(\.django\b|\s+import\b.*\bdjango\b)"
+)
 
 
 @dataclass(frozen=True)
@@ -28,6 +34,8 @@ def check(project: Project) -> Findings:
     """Raises `BuildFailed` where the wiring is not up to date, since the rest depends on it."""
     snapshot = take_snapshot(project, _current_plan(project))
     diagnostics = snapshot.problems or _lock_problems(project, snapshot)
+    for app in snapshot.without_outbox:
+        diagnostics += _unsafe_on_commits(project, app)
     return Findings(diagnostics, _run_mypy(project, snapshot.python))
 
 
@@ -91,6 +99,16 @@ def _lock_problems(project: Project, snapshot: Snapshot) -> list[Diagnostic]:
     return [
         Diagnostic(Site(LOCK_FILE), "stale-lock", message, help="run `forj lock`, and commit it")
     ]
+
+
+def _unsafe_on_commits(project: Project, app: AppConfig) -> Iterator[Diagnostic]:
+    message = "on_commit has no outbox, so a crash or an outage after a commit loses the job"
+    help = 'add "forj.integrations.django" to INSTALLED_APPS, and run `manage.py migrate`'
+    for _, path in scanned_files(project, app, Diagnostics()):
+        shown = project.shown(path)
+        for number, line in enumerate(read_source(path, shown).splitlines(), 1):
+            if _IMPORTS_ON_COMMIT.match(line):
+                yield Diagnostic(Site(shown, number, 1), "missing-outbox", message, help=help)
 
 
 def _run_mypy(project: Project, python: str) -> str:

@@ -19,6 +19,8 @@ from forj.codegen.model import (
 from forj.codegen.project import AppConfig
 from forj.core.tables import TABLES
 
+_OUTBOX = "forj.integrations.sqlalchemy.Outbox"
+
 
 def resolve(app: AppConfig, found: Declarations, types: Types, diagnostics: Diagnostics) -> None:
     """Fill in each parameter's source, and put the providers in dependency order."""
@@ -29,6 +31,10 @@ def resolve(app: AppConfig, found: Declarations, types: Types, diagnostics: Diag
         first = sources.setdefault(types.key(provider.provides), provider)
         if first is not provider:
             diagnostics.add(_duplicate_provider(provider, first))
+    if isinstance(outbox := sources.get(_OUTBOX), Provider):
+        found.outbox = outbox
+        if outbox.scope == "job":
+            diagnostics.add(_short_lived_outbox(outbox))
 
     declarations = [*found.jobs, *found.beside_jobs, *found.providers]
     for declaration in declarations:
@@ -174,6 +180,11 @@ def _scope_mismatch(parameter: Parameter, declaration: Declaration) -> Diagnosti
         f"{declaration.symbol.name} outlives a job, but needs {parameter.type}, which does not"
     )
     return Diagnostic(parameter.site, "scope-mismatch", message, help=help)
+
+
+def _short_lived_outbox(provider: Provider) -> Diagnostic:
+    message = f"{provider.symbol.name} lasts for one attempt, but workers sweep the outbox always"
+    return Diagnostic(provider.site, "scope-mismatch", message, help='remove scope="job"')
 
 
 def _clashing_names(jobs: list[Job]) -> Iterator[Diagnostic]:

@@ -101,6 +101,7 @@ class Declarations:
     services: list[Service] = field(default_factory=list)
     middleware: list[Middleware] = field(default_factory=list)  # the outermost first
     refreshers: list[Refresher] = field(default_factory=list)
+    outbox: Provider | None = None  # the one among the providers that workers sweep
     may_lack_providers: bool = False  # an error kept one from being read
 
     @property

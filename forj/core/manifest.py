@@ -63,6 +63,7 @@ class App:
     script: str = "app"  # its entry in bin/
     variable_prefix: str = ""
     django: str | None = None  # a Django project's settings module
+    has_outbox: bool = False  # whether a provider leads workers to SQLAlchemy's outbox
     queues: tuple[QueueSpec, ...]
     jobs: tuple[JobSpec, ...]
 

@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from forj.client.kinds import JobKind
+from forj.client.outbox.table import Table
 from forj.core.errors import ConfigError, InvalidPayload
 from forj.core.limits import FloatingSpec
 from forj.queues.manager import QueueManager
@@ -86,6 +87,18 @@ class Application:
             if entry.key in specs:
                 call = await _opening(entry.source, self._host.bind(entry.bind))
                 self.refreshers[entry.key] = Refresher(specs[entry.key], call)
+
+    async def open_outbox(self) -> list[Table]:
+        """The tables to sweep, in the application's own databases."""
+        tables: list[Table] = []
+        if self._app.django:
+            from forj.worker import django
+
+            tables += django.outbox_tables()
+        if self._registry.outbox:
+            outbox = await _opening("the outbox", self._host.bind(self._registry.outbox))
+            tables += outbox._tables()
+        return tables
 
     def _kind_named(self, name: str) -> JobKind:
         spec = self._app.job(name)

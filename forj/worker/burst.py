@@ -9,13 +9,25 @@ from forj.core.errors import QueueUnavailable
 from forj.core.records import Status
 from forj.worker.lane import Lane
 from forj.worker.slots import Allowance
+from forj.worker.sweeper import Sweeper
 
 _FIRST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.05
 _RETRY_WAIT = 60.0
 
 
-async def until_empty(lanes: list[Lane], allowance: Allowance) -> None:
+async def until_done(lanes: list[Lane], allowance: Allowance, sweepers: list[Sweeper]) -> None:
+    """Return once the queues are empty, and a sweep of the outbox has brought them nothing."""
+    await _until_empty(lanes, allowance)
+    while sweepers:
+        started = allowance.started
+        await asyncio.gather(*(sweeper.sweep_all() for sweeper in sweepers))
+        await _until_empty(lanes, allowance)
+        if allowance.started == started:  # or else a job may have written rows of its own
+            return
+
+
+async def _until_empty(lanes: list[Lane], allowance: Allowance) -> None:
     """Return once no unpaused queue has a job or a relay, nor a retry that is soon due."""
     pause = _FIRST_PAUSE
     while True:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
+from forj.client.outbox.table import Table
 from forj.core.errors import ConfigError
 from forj.worker.registry import Registry
 
@@ -42,6 +43,14 @@ def set_up(default_settings: str) -> None:
             raise  # the application's own import, and its own traceback
         where = "the key django in pyproject.toml" if module == default_settings else _VARIABLE
         raise ConfigError(f'cannot find the Django settings "{module}"; correct {where}') from None
+
+
+def has_outbox() -> bool:
+    return bool(apps.is_installed("forj.integrations.django"))
+
+
+def outbox_tables() -> list[Table]:
+    return list(apps.get_app_config("forj").outbox_tables()) if has_outbox() else []
 
 
 def minding_connections(registry: Registry[Any]) -> Registry[Any]:

@@ -3,9 +3,10 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from forj.client.kinds import JobTypes
+from forj.client.outbox.table import Table
 from forj.core.context import Context
 from forj.core.declarations import Next
 from forj.worker.scopes import AsyncScope
@@ -68,6 +69,12 @@ class RefresherEntry(Declared, Generic[Providers]):
     bind: Callable[[Providers], Awaitable[RefreshCall]]
 
 
+class Outbox(Protocol):
+    """What the application provides for SQLAlchemy."""
+
+    def _tables(self) -> list[Table]: ...
+
+
 @dataclass(frozen=True, kw_only=True)
 class Registry(Generic[Providers]):
     new_providers: Callable[[AsyncScope], Providers]
@@ -76,6 +83,7 @@ class Registry(Generic[Providers]):
     services: tuple[ServiceEntry[Providers], ...] = ()
     middleware: tuple[MiddlewareEntry[Providers], ...] = ()  # the outermost first
     refreshers: tuple[RefresherEntry[Providers], ...] = ()
+    outbox: Callable[[Providers], Awaitable[Outbox]] | None = None
 
     @cached_property
     def jobs_by_name(self) -> dict[str, JobEntry[Providers]]:

@@ -15,7 +15,7 @@ from forj.queues.manager import QueueManager
 from forj.queues.store import patiently
 from forj.worker.application import Application
 from forj.worker.attempt import Attempt, Runner, Stop
-from forj.worker.burst import until_empty
+from forj.worker.burst import until_done
 from forj.worker.chores import Chores
 from forj.worker.failures import WorkerFailed
 from forj.worker.keeper import hand_back, keep_leases, outlast_stragglers
@@ -30,12 +30,14 @@ from forj.worker.probe import ProbeHandler
 from forj.worker.registry import Registry
 from forj.worker.scheduler import keep_schedules
 from forj.worker.slots import Allowance, Slots
+from forj.worker.sweeper import Sweeper
 from forj.worker.threads import HandlerThreads
 from forj.worker.watchdog import STOP_GRACE, Watchdog
 
 log = logging.getLogger("forj.worker")
 
 _HAND_BACK_TIMEOUT = 3.0
+_SWEEP_STOP_TIMEOUT = 1.0
 
 
 class Worker:
@@ -57,6 +59,7 @@ class Worker:
         self.has_finished_burst = False
         self.teardown_deadline = math.inf
         self._settings = settings = manager.settings
+        self._manager = manager
         self._options = options
         self._on_stuck = on_stuck
         self._loop = asyncio.get_running_loop()
@@ -87,6 +90,7 @@ class Worker:
             for queue in queues
         ]
         self._chore_tasks: list[asyncio.Task[None]] = []
+        self._sweepers: list[Sweeper] = []
         self._unreachable: list[Lane] = []  # those whose store was away throughout the drain
         self._allowance = Allowance(jobs=options.max_jobs or math.inf)
         self._groups = self._make_slots(on_outcome)
@@ -144,6 +148,7 @@ class Worker:
         await self._check_stores()
         queues = {lane.queue.name for lane in self._lanes}
         await self._application.open(queues, with_services=self._options.hosts_services)
+        outbox_tables = await self._application.open_outbox()
         self._presence.register()
         on_ready()
         self._application.start_services()
@@ -156,6 +161,9 @@ class Worker:
             if slots.can_overlap:
                 self._parts.start_task("slots", slots.assist())
         self._chore_tasks = [self._parts.start_task("chores", x.chores.run()) for x in self._lanes]
+        self._sweepers = [Sweeper(self._manager, table) for table in outbox_tables]
+        for sweeper in self._sweepers:
+            self._parts.start_thread("outbox", sweeper.run)
         scheduled = [
             job.name for job in self._settings.app.jobs if job.schedule and job.queue in queues
         ]
@@ -174,7 +182,7 @@ class Worker:
             log.warning("%s", warning)
 
     async def _stop_when_empty(self) -> None:
-        await until_empty(self._lanes, self._allowance)
+        await until_done(self._lanes, self._allowance, self._sweepers)
         # A worker that is being recycled leaves its successor a retry to run.
         self.has_finished_burst = not self._allowance.is_stopping
         self.stop()
@@ -214,6 +222,7 @@ class Worker:
         self._watchdog.is_on_duty = False
         for task in self._chore_tasks:  # a refresh uses providers
             self._parts.cancel(task)
+        await asyncio.gather(*(sweeper.stop(_SWEEP_STOP_TIMEOUT) for sweeper in self._sweepers))
         budget = self._settings.app_shutdown_timeout
         self.teardown_deadline = deadline = time.monotonic() + budget
         await self._application.stop_services(budget)

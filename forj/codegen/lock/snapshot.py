@@ -23,6 +23,7 @@ class Snapshot:
     lock: Lock = field(default_factory=dict)
     sites: dict[tuple[str, str], Site] = field(default_factory=dict)
     problems: list[Diagnostic] = field(default_factory=list)  # with any, `lock` is incomplete
+    without_outbox: list[AppConfig] = field(default_factory=list)  # of the Django apps
     python: str = sys.executable  # the one that runs the app
 
 
@@ -37,6 +38,8 @@ def take_snapshot(project: Project, plan: Plan) -> Snapshot:
         else:
             snapshot.python = answer["python"]
             _add(snapshot, app, found, answer["jobs"])
+            if answer.get("lacks_outbox"):
+                snapshot.without_outbox.append(app)
     return snapshot
 
 

@@ -17,6 +17,7 @@ from mysite.wiring.worker import running
 
 import forj
 from forj.integrations.django import on_commit
+from forj.integrations.django.models import OutboxRow
 
 jobs = SyncJobs()
 
@@ -79,17 +80,36 @@ class OnCommit(Harnessed, TransactionTestCase):
         with self.assertRaisesRegex(forj.InvalidOption, r"step\(payload\)"):
             on_commit(jobs.ledger_write)
 
+    def test_a_savepoint_that_django_does_not_track_is_respected(self):
+        with transaction.atomic():
+            savepoint = transaction.savepoint()
+            on_commit(step("rolled back"))
+            transaction.savepoint_rollback(savepoint)
+            on_commit(step("kept"))
+        assert self.dispatched() == ["kept"]
+
+    def test_with_autocommit_off_it_waits_for_the_commit(self):
+        transaction.set_autocommit(False)
+        on_commit(step("manual"))
+        assert self.dispatched() == []
+        transaction.commit()
+        transaction.set_autocommit(True)
+        assert self.dispatched() == ["manual"]
+
+    def test_a_bad_member_writes_no_part_of_its_batch(self):
+        with self.assertRaises(forj.InvalidOption):
+            on_commit(jobs.batch([step("good")] * 1_500 + ["bad"]))
+        assert (self.dispatched(), OutboxRow.objects.count()) == ([], 0)
+
 
 class StoreIsAway(TransactionTestCase):
-    def test_the_rows_stay_and_the_loss_is_told(self):
+    def test_the_row_stays_and_later_callbacks_run(self):
         self.enterContext(mock.patch.dict(os.environ, QUEUE_URL="sqlite:////dev/null/jobs.db"))
-        lost = SyncJobs().ledger_write.step(Note(text="lost"))
-        with self.assertRaises(forj.ForjError), transaction.atomic():
-            Entry.objects.create()
-            on_commit(lost)
-        assert Entry.objects.count() == 1
-        with self.assertLogs("django.db.backends.base", "ERROR"), transaction.atomic():
-            on_commit(lost, robust=True)
+        later = mock.Mock()
+        with self.assertLogs("forj", "WARNING"), transaction.atomic():
+            on_commit(SyncJobs().ledger_write.step(Note(text="kept")))
+            transaction.on_commit(later)
+        assert (OutboxRow.objects.count(), later.call_count) == (1, 1)
 
 
 class Connections(Harnessed, TransactionTestCase):
@@ -145,6 +165,7 @@ class InsideTheTestsTransaction(Harnessed, TestCase):
             assert self.dispatched() == []
         self.test.drain()
         assert counted.result() == Entry.objects.count() == 3
+        assert not OutboxRow.objects.exists()
 
     async def test_they_do_in_an_async_test_however_the_harness_was_opened(self):
         async def check(test):

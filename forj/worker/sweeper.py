@@ -1,0 +1,143 @@
+"""Sends the outbox rows that their producers did not."""
+
+import asyncio
+import logging
+import random
+import threading
+import time
+from contextlib import closing
+
+from forj.client.outbox.courier import Courier
+from forj.client.outbox.parcels import Parcel
+from forj.client.outbox.table import HOLD, Backlog, Period, Row, Table, now
+from forj.core.outcomes import describe
+from forj.queues.manager import QueueManager
+
+log = logging.getLogger("forj.worker")
+
+_INTERVAL = 2.0
+_REMINDER = 300.0  # seconds before a problem that lasts is logged again
+_ABANDONED = 60_000  # after which another app's rows are taken to have no worker
+_NO_HOLDS = Period(0, 0)
+
+
+class Sweeper:
+    """Sweeps one table, for every queue of the app.
+
+    Workers share the rows out by holding a page for a few seconds, which needs no lock of the
+    database's. A hold only saves work: it is the jobs' fixed ids that prevent duplicates.
+    """
+
+    def __init__(self, manager: QueueManager, table: Table) -> None:
+        self._manager = manager
+        self._table = table
+        self._stopping = threading.Event()
+        self._is_sweeping = threading.Lock()
+        self._has_ended = threading.Event()
+        self._reported_at: dict[object, float] = {}
+
+    def run(self, closed: threading.Event) -> None:
+        """Blocks. Sweep now, and then every few seconds."""
+        try:
+            with closing(self._table):
+                while not closed.is_set() and not self._stopping.is_set():
+                    self._sweep(respects_holds=True)
+                    self._stopping.wait(_INTERVAL * random.uniform(0.75, 1.25))
+        finally:
+            self._has_ended.set()
+
+    async def sweep_all(self) -> None:
+        """Take held rows too: a burst cannot wait to learn whether their holder has died."""
+
+        def sweep() -> None:
+            with closing(self._table):
+                self._sweep(respects_holds=False)
+
+        await asyncio.to_thread(sweep)
+
+    async def stop(self, timeout: float) -> None:
+        """Wait for the page under way, so that the database's provider may close."""
+        self._stopping.set()
+        deadline = time.monotonic() + timeout
+        while not self._has_ended.is_set() and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+
+    def _sweep(self, *, respects_holds: bool) -> None:
+        with self._is_sweeping:
+            courier = Courier(self._manager, self._report_unsent)
+            try:
+                for backlog in self._table.backlogs():
+                    if self._is_ours(backlog):
+                        self._send_backlog(backlog, courier, respects_holds)
+            except Exception as error:  # each library has errors of its own
+                self._table.close()
+                reason = describe(error).splitlines()[0]
+                self._report("database", f"cannot be swept, and will be tried again: {reason}")
+            else:
+                self._table.release()
+                if self._reported_at.pop("database", None):
+                    log.warning("the outbox in %s can be swept again", self._table.name)
+
+    def _is_ours(self, backlog: Backlog) -> bool:
+        settings = self._manager.settings
+        app, queue, rows, earliest_hold = backlog
+        if app != settings.app.name:
+            if earliest_hold < now() - _ABANDONED:
+                problem = (
+                    f'keeps {rows} row(s) of the app "{app}", which no worker is sending; start '
+                    "one of that app's, or correct their column app if it was renamed"
+                )
+                self._report((app, queue), problem)
+            return False
+        if queue not in settings.queues:
+            problem = (
+                f'keeps {rows} row(s) for the queue "{queue}", which this build does not have; '
+                "deploy one that does, or correct their column queue"
+            )
+            self._report((app, queue), problem)
+            return False
+        return True
+
+    def _send_backlog(self, backlog: Backlog, courier: Courier, respects_holds: bool) -> None:
+        try:
+            store = self._manager.queue(backlog.queue).store
+        except Exception as error:  # such as a missing extra, for a queue that others serve
+            self._report_kept(backlog.queue, error)
+            return
+        after, sent_jobs = "", 0
+        while store not in courier.away and not self._stopping.is_set():
+            # A hold that ends further off than any can was set by a clock that is wrong.
+            held = Period(now(), now() + 2 * HOLD) if respects_holds else _NO_HOLDS
+            ids = self._table.free_ids(backlog.app, backlog.queue, after, held)
+            if not ids:
+                break
+            rows = self._table.claim(ids, held, now() + HOLD)
+            if sent := courier.send(self._readable(rows)):
+                self._table.delete([parcel.id for parcel in sent])
+                sent_jobs += sum(len(parcel.jobs) for parcel in sent)
+            after = ids[-1]
+        if sent_jobs:
+            log.info('sent %d job(s) from the outbox to the queue "%s"', sent_jobs, backlog.queue)
+
+    def _readable(self, rows: list[Row]) -> list[Parcel]:
+        parcels = []
+        for row in rows:
+            try:
+                parcels.append(Parcel.from_row(row).aged())
+            except Exception as error:
+                problem = f"keeps the row {row.id}, which cannot be read: {describe(error)}"
+                self._report((row.queue, "unreadable", type(error)), problem)
+        return parcels
+
+    def _report_unsent(self, parcel: Parcel, error: Exception) -> None:
+        self._report_kept(parcel.queue, error)
+
+    def _report_kept(self, queue: str, error: Exception) -> None:
+        problem = f'keeps rows for the queue "{queue}", to be tried again: {describe(error)}'
+        self._report((queue, type(error)), problem)
+
+    def _report(self, subject: object, problem: str) -> None:
+        reported_at = self._reported_at.get(subject)
+        if reported_at is None or time.monotonic() - reported_at >= _REMINDER:
+            self._reported_at[subject] = time.monotonic()
+            log.warning("the outbox in %s %s", self._table.name, problem)
