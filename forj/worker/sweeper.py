@@ -5,6 +5,7 @@ import logging
 import random
 import threading
 import time
+from collections.abc import Collection
 from contextlib import closing
 
 from forj.client.outbox.courier import Courier
@@ -22,14 +23,15 @@ _NO_HOLDS = Period(0, 0)
 
 
 class Sweeper:
-    """Sweeps one table, for every queue of the app.
+    """Sweeps one table, for the worker's own queues: it may lack the URLs of the others.
 
     Workers share the rows out by holding a page for a few seconds, which needs no lock of the
     database's. A hold only saves work: it is the jobs' fixed ids that prevent duplicates.
     """
 
-    def __init__(self, manager: QueueManager, table: Table) -> None:
+    def __init__(self, manager: QueueManager, table: Table, queues: Collection[str]) -> None:
         self._manager = manager
+        self._queues = queues
         self._table = table
         self._stopping = threading.Event()
         self._is_sweeping = threading.Lock()
@@ -95,15 +97,10 @@ class Sweeper:
                 "deploy one that does, or correct their column queue"
             )
             self._report((app, queue), problem)
-            return False
-        return True
+        return queue in self._queues
 
     def _send_backlog(self, backlog: Backlog, courier: Courier, respects_holds: bool) -> None:
-        try:
-            store = self._manager.queue(backlog.queue).store
-        except Exception as error:  # such as a missing extra, for a queue that others serve
-            self._report_kept(backlog.queue, error)
-            return
+        store = self._manager.queue(backlog.queue).store
         after, sent_jobs = "", 0
         while store not in courier.away and not self._stopping.is_set():
             # A hold that ends further off than any can was set by a clock that is wrong.
@@ -130,9 +127,7 @@ class Sweeper:
         return parcels
 
     def _report_unsent(self, parcel: Parcel, error: Exception) -> None:
-        self._report_kept(parcel.queue, error)
-
-    def _report_kept(self, queue: str, error: Exception) -> None:
+        queue = parcel.queue
         problem = f'keeps rows for the queue "{queue}", to be tried again: {describe(error)}'
         self._report((queue, type(error)), problem)
 

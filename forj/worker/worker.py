@@ -161,7 +161,7 @@ class Worker:
             if slots.can_overlap:
                 self._parts.start_task("slots", slots.assist())
         self._chore_tasks = [self._parts.start_task("chores", x.chores.run()) for x in self._lanes]
-        self._sweepers = [Sweeper(self._manager, table) for table in outbox_tables]
+        self._sweepers = [Sweeper(self._manager, table, queues) for table in outbox_tables]
         for sweeper in self._sweepers:
             self._parts.start_thread("outbox", sweeper.run)
         scheduled = [

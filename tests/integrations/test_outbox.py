@@ -199,6 +199,12 @@ def test_a_job_is_linked_to_the_trace_of_its_commit_whoever_sends_it(till):
     assert printed.split()[-2] in till.sql("SELECT body FROM forj_outbox")[0][0]
 
 
+def test_a_worker_sends_nothing_to_a_queue_that_it_does_not_serve(till):
+    till.commit('ring("another\'s"), mail("own")', BEFORE_SEND)
+    till.app("worker", "--burst", "--queue", "emails")
+    assert (till.runs(), till.rows()) == (["mail own"], 1)
+
+
 def test_a_delay_does_not_start_over_at_the_sweep(till):
     ids = till.commit('ring("due", delay="1h"), ring("not yet", delay="3h")', BEFORE_SEND).stdout
     till.sql(
