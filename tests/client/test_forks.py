@@ -6,7 +6,7 @@ from forj import Status
 from tests.support.stores import on_durable_stores
 
 PRELUDE = """
-import asyncio, ctypes, os, sys
+import asyncio, ctypes, os, sys, time
 from lab.models import Step
 from lab.wiring import Jobs, SyncJobs
 
@@ -27,6 +27,9 @@ def test_children_share_no_connection_or_thread_with_their_parent(lab):
         PRELUDE
         + dedent("""
             use_both_clients("at import")
+            # Python itself hangs in the child if such a fork finds a thread waiting for the GIL.
+            while all(top.f_code.co_name != "_serve" for top in sys._current_frames().values()):
+                time.sleep(0.01)
             children = []
             for number in range(5):
                 if not (pid := fork()):

@@ -118,6 +118,6 @@ def test_a_job_knows_its_chain_or_batch(depot, manager, order, queue):
     batch = jobs.batch([jobs.order_plain.step(order()) for _ in range(30)]).dispatch()
     batch._tally.record([(1, True), (25, False)])
     counts = workflow_of(manager, f"{batch.id}-2", "default")["counts"]
-    assert counts == {"total": 30, "succeeded": 1, "failed": 1, "pending": 28}
+    assert counts == {"total": 30, "succeeded": 1, "failed": 1, "pending": 28, "error": None}
     assert [place for place, *_ in steps(f"{batch.id}-2", "default")][-2:] == ["10", "25"]
     assert workflow_of(manager, jobs.order_plain.dispatch(order()).id, "default") is None
