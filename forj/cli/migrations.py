@@ -44,15 +44,16 @@ def recover(context: typer.Context) -> None:
     """
     from forj.drivers.sql.sqlite.recovery import recover
 
-    for url, _ in targets_of(Invocation.of(context).manager.settings):
+    for url, *_ in targets_of(Invocation.of(context).manager.settings):
         if url.driver != "sqlite":
             show(f"{url} is no SQLite file, and is left alone.")
         elif (found := recover(url.path)) is None:
             show(f"{url} is not corrupt.")
         else:
             show(
-                f"{url} has been rebuilt: {found.recovered:,} job(s) were saved, and at least "
-                f"{found.lost:,} were lost. The damaged file is now {found.damaged_copy}."
+                f"{url} has been rebuilt: {found.recovered:,} job(s) were saved, and "
+                f"{found.lost:,} are known to be lost. "
+                f"The damaged file is now {found.damaged_copy}."
             )
 
 

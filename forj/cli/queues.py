@@ -9,6 +9,7 @@ from forj.cli.options import Force, QueueName, Queues
 from forj.cli.output import JsonFlag, show, show_json, tell
 from forj.cli.terminal import confirm, short_time, show_table, work_through
 from forj.core.durations import format_duration, to_millis, to_seconds
+from forj.core.errors import InvalidOption
 from forj.core.records import Status
 from forj.ops import queues as ops
 from forj.ops.messages import describe_message_queues
@@ -90,6 +91,9 @@ def prune(
         str | None,
         typer.Option(metavar="DURATION", help="Also remove those within retention. It asks first."),
     ] = None,
+    frees_ids: Annotated[
+        bool, typer.Option("--free-ids", help="With --older-than: let their ids be used again.")
+    ] = False,
     force: Force = False,
 ) -> None:
     """Remove the records of succeeded and cancelled jobs that are past their retention.
@@ -101,6 +105,8 @@ def prune(
     """
     invocation = Invocation.of(context)
     age = None if older_than is None else to_millis(to_seconds(older_than, "--older-than"))
+    if frees_ids and age is None:
+        raise InvalidOption("--free-ids needs --older-than")
     selected = invocation.select(queues)
     if age is not None:
         confirm(f"Remove finished jobs older than {older_than}, with their results?", force=force)
@@ -109,6 +115,7 @@ def prune(
         retention = retention_of(queue, invocation.manager.settings.lease)
         if age is not None:
             retention = retention._replace(limit=0, spared_age=age)
+            retention = retention._replace(age=min(age, retention.age)) if frees_ids else retention
         total = ops.count_jobs([queue], ops.PRUNABLE)
         removed += work_through(ops.prune(queue, retention), total, "Removing")
     kept = ops.count_jobs(selected, ops.PRUNABLE)

@@ -9,14 +9,12 @@ from collections.abc import Sequence
 from functools import partial
 
 from forj.client.dispatch import in_steps
-from forj.drivers.protocol import NewJob, Swap
+from forj.drivers.protocol import SENT_MARK, SENT_MARK_LIFETIME, NewJob, Swap
 from forj.queues.manager import Queue
 from forj.queues.store import patiently
 
 _SENT = "yes"
-_HOUR = 3_600_000
-_UNRELEASED_LIFETIME = 365 * 24 * _HOUR
-_RELEASED_LIFETIME = _HOUR  # for a worker that froze just before it sent its own copy
+_UNRELEASED_LIFETIME = 365 * 86_400_000
 
 
 def send_once(queue: Queue, jobs: list[NewJob]) -> list[str]:
@@ -37,12 +35,14 @@ def send_once(queue: Queue, jobs: list[NewJob]) -> list[str]:
 
 def release(queue: Queue, job_ids: Sequence[str]) -> None:
     """Blocks. Lets the marks of these jobs expire, since nothing will send them again."""
-    marks = [
-        Swap(_mark(job_id), _SENT, _SENT, _RELEASED_LIFETIME, is_durable=False)
-        for job_id in job_ids
-    ]
-    patiently(partial(queue.store.driver.swap_all, queue.physical_name, marks))
+    driver, name, marks = queue.store.driver, queue.physical_name, list(map(_mark, job_ids))
+    while marks:
+        swaps = [Swap(mark, _SENT, _SENT, SENT_MARK_LIFETIME, is_durable=False) for mark in marks]
+        if patiently(partial(driver.swap_all, name, swaps)) is not None:
+            return
+        found = patiently(partial(driver.notes, name, marks)).texts
+        marks = [mark for mark, text in zip(marks, found, strict=True) if text is not None]
 
 
 def _mark(job_id: str) -> str:
-    return f"sent/{job_id}"
+    return SENT_MARK + job_id

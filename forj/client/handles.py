@@ -36,7 +36,7 @@ class BaseHandle(Generic[R_co]):
         if record is None:
             raise JobNotFound(
                 f'no job {self.id!r} in the queue "{queue.name}": it was never dispatched '
-                "there, or retention has removed it"
+                "there, or it has ended and its record has been removed"
             )
         if not self._kind.is_named(record.header.name):
             raise JobNotFound(

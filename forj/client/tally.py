@@ -74,6 +74,13 @@ class _State:
         }
         return [] if self.is_open else [role for role in self.unsent if is_due[role]]
 
+    @property
+    def needs_steps(self) -> bool:
+        """Whether a follow-up may yet fire."""
+        if self.succeeded.bit_count() == self.total:
+            return "then" in self.unsent
+        return "on-failure" in self.unsent if self.error else bool(self.unsent)
+
     def failed_if_silent(self, now: int) -> "_State":
         is_silent = self.is_open and now >= self.deadline
         return replace(self, error=_SILENT_ERROR) if is_silent else self
@@ -127,7 +134,7 @@ class Tally:
         state = _State(total, unsent=tuple(steps), deadline=deadline)
         lifetime = self._lifetime(state)
         self._swap(
-            Swap(self._steps_name, None, compact_json(steps), lifetime),
+            Swap(self._steps_name, None, compact_json(steps) if steps else None, lifetime),
             Swap(self._state_name, None, state.encode(), lifetime, silence if state.is_open else 0),
         )
         if state.due:  # it is empty
@@ -169,7 +176,12 @@ class Tally:
             failed = (state.failed | bits[False]) & ~succeeded
             return replace(state, succeeded=succeeded, failed=failed).failed_if_silent(now)
 
-        self._update(change)
+        if self._update(change) is None:
+            log.error(
+                "a member of the batch %s has ended, but the batch's record has expired or been "
+                "lost, so neither `then` nor `on_failure` can fire",
+                self.id,
+            )
 
     def counts(self) -> BatchCounts | None:
         text = self._read(self._state_name).text
@@ -216,7 +228,9 @@ class Tally:
             swaps = [Swap(self._state_name, note.text, new.encode(), lifetime)]
             if not new.is_open and (lifetime or self._lifetime(old)):
                 steps = self._read(self._steps_name).text
-                swaps.append(Swap(self._steps_name, steps, steps, lifetime))
+                swaps.append(
+                    Swap(self._steps_name, steps, steps if new.needs_steps else None, lifetime)
+                )
             if self._swap(*swaps):
                 if new.error and not old.error:
                     log.error("the batch %s has failed: %s", self.id, new.error)

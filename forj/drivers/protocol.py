@@ -41,6 +41,11 @@ SUBSCRIPTION_TICK = 0.25  # seconds between reads of a quiet subscription, which
 PAUSED = "paused"  # the note that keeps a queue's jobs from being claimed
 REMINDER = "remind "  # with a note's name after it, the name of a chore
 
+# A note that says that a follow-up has been sent. Once nobody should send it again, it stays this
+# long for a worker that froze just before it sent its own copy; but not in a store that is full.
+SENT_MARK = "sent/"
+SENT_MARK_LIFETIME = 600_000
+
 # A job that kills its process takes its neighbours' leases with it, so a count cannot tell which
 # one is guilty. After two losses each is a suspect, which a process runs only one at a time.
 SUSPECT_AFTER_LOSSES = 2

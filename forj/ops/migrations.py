@@ -1,6 +1,6 @@
 """Brings stores to this build's format."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ class Target(NamedTuple):
 
     url: StoreUrl
     includes: Callable[[str], bool] = lambda queue: True
+    declared: Sequence[str] = ()  # which may not exist yet
 
 
 def targets_of(settings: Settings) -> list[Target]:
@@ -27,7 +28,10 @@ def targets_of(settings: Settings) -> list[Target]:
         return queue in names or queue.startswith((f"{app}.", f"{MESSAGES}{app}:"))
 
     urls = filter(None, [*(queue.url for queue in queues), settings.url])
-    return [Target(url, is_ours) for url in dict.fromkeys(urls)]
+    return [
+        Target(url, is_ours, [queue.physical_name for queue in queues if queue.url == url])
+        for url in dict.fromkeys(urls)
+    ]
 
 
 def check_stores(targets: Iterable[Target]) -> list[dict[str, Any]]:
@@ -62,4 +66,5 @@ def _describe(target: Target, queues: list[str]) -> dict[str, Any]:
 def _queues(target: Target) -> list[str]:
     if target.url.driver != "redis":
         return []
-    return list(filter(target.includes, patiently(shared_store(target.url).driver.queues)))
+    stored = filter(target.includes, patiently(shared_store(target.url).driver.queues))
+    return sorted({*stored, *target.declared})

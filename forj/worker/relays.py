@@ -9,7 +9,7 @@ from forj.client.follow_ups import release, send_once
 from forj.client.kinds import JobKind
 from forj.client.tally import Tally
 from forj.core.errors import ForjError
-from forj.core.records import Status
+from forj.core.records import Status, decode_header
 from forj.drivers.protocol import NewJob, Relay
 from forj.queues.manager import QueueManager
 
@@ -33,19 +33,25 @@ def relay(
     failures: dict[str, Exception] = {}
     steps: dict[str, dict[str, NewJob]] = {}
     endings: dict[tuple[str, str], dict[str, tuple[int, bool]]] = {}
+    sent: dict[str, SentStep] = {}
     for ended in relays:
         try:
             if place := (ended.header.follow_up or {}).get("batch"):
                 home, batch_id, member = place
                 ending = (member, ended.status is Status.Succeeded)
                 endings.setdefault((home, batch_id), {})[ended.name] = ending
+            elif ended.status is Status.Cancelled and ended.header.follow_up:
+                # Cancelling the chain may have marked its next step as sent.
+                (job_id, header, *_), *_ = ended.header.follow_up["chain"]
+                name = decode_header(header.encode()).name
+                if spec := manager.settings.app.jobs_by_name.get(name):
+                    sent[ended.name] = SentStep(spec.queue, job_id)
             elif following := next_step(ended, kind_named):
                 kind, job = following
                 steps.setdefault(kind.spec.queue, {})[ended.name] = job
         except Exception as error:  # such as a job that only a newer build knows
             failures[ended.name] = error
 
-    sent: dict[str, SentStep] = {}
     for queue, jobs in steps.items():
         try:
             send_once(manager.queue(queue), list(jobs.values()))

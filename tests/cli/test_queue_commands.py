@@ -276,3 +276,5 @@ def test_prune_removes_only_finished_jobs_and_frees_no_chosen_id(lab, step):
     assert lab.jobs.step_async.dispatch(step(), id="order-1").duplicate
     with pytest.raises(forj.IdConflict):
         lab.jobs.step_async.dispatch(step(), id="order-1", tenant="other")
+    lab.app("queue:prune", "--older-than", "0s", "--free-ids", "-f")
+    assert not lab.jobs.step_async.dispatch(step(), id="order-1").duplicate

@@ -40,14 +40,16 @@ def test_a_worker_that_meets_damage_exits_and_then_dispatches_fail(lab, step, ar
         lab.jobs.step_async.dispatch(step())  # from a producer that has had it open throughout
 
 
-@pytest.mark.parametrize("place", [100, "forj_counts", "forj_slots"])
+@pytest.mark.parametrize("place", [1, 2, 5, 100, "forj_counts", "forj_slots"])
 def test_recovery_saves_every_job_that_can_be_read(lab, step, place):
-    lab.jobs.step_async.dispatch_many([step(label="x" * 300)] * 2_000)
+    lab.jobs.step_async.dispatch_many(
+        [step(label="x" * 300)] * 1_990 + [step(label="y" * 9_000)] * 10
+    )
     lab.jobs.close()
     damage(lab, place)
     assert "is corrupt" in lab.app("job:dispatch", "step:async", "--payload", "{}", status=1).stderr
     report = lab.app("queue:recover").stdout.replace(",", "")
-    saved, lost = map(int, re.findall(r"(\d+) (?:job|were)", report))
+    saved, lost = map(int, re.findall(r"(\d+) (?:job|are known)", report))
     assert (saved + lost, lost < 100) == (2_000, True)
     assert "is not corrupt" in lab.app("queue:recover").stdout
     lab.jobs.step_async.dispatch(step())
@@ -64,3 +66,9 @@ def test_a_backup_that_is_copied_over_the_file_is_used(lab, step):
     shutil.copy(backup, lab.scratch / "jobs.db")
     lab.burst()
     assert handle.result(timeout=0) == "job"
+
+
+def test_a_file_with_nothing_to_save_is_left_alone(lab):
+    (lab.scratch / "jobs.db").write_bytes(garbage := b"not a database" * 1_000)
+    assert "no job can be read" in lab.app("queue:recover", status=2).stderr
+    assert (lab.scratch / "jobs.db").read_bytes() == garbage

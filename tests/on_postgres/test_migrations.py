@@ -94,6 +94,16 @@ def test_a_role_keeps_its_rights_when_the_owner_migrates(
         postgres_server.run("DROP OWNED BY shop; DROP ROLE shop")
 
 
+def test_a_role_gains_no_rights_by_a_migration(lab, old_schema, postgres_server):
+    postgres_server.run("CREATE ROLE analyst; GRANT SELECT ON forj.jobs TO analyst")
+    try:
+        lab.app("queue:migrate")
+        sql = "SELECT table_name FROM information_schema.table_privileges WHERE grantee = 'analyst'"
+        assert postgres_server.run(sql) == [("jobs",)]
+    finally:
+        postgres_server.run("DROP OWNED BY analyst; DROP ROLE analyst")
+
+
 @pytest.mark.parametrize("is_upgrade", [False, True])
 def test_a_publication_for_all_tables_stops_nothing(
     lab, queue, postgres_server, request, is_upgrade

@@ -168,3 +168,45 @@ def test_a_push_that_fails_halfway_leaves_nothing(connect, start, fault, control
         {},
         ["a"],
     )
+
+
+def test_finished_batches_and_chains_leave_nothing_that_cannot_give_way(lab, step, use, start):
+    use((server := start()).url)
+    jobs, large = lab.jobs, step(label="x" * 100_000)
+    for _ in range(20):
+        member, follow_up = jobs.nothing_much.step(), jobs.step_async.step(large)
+        jobs.batch([member], then=follow_up, on_failure=follow_up).dispatch()
+        jobs.chain(member).then(jobs.nothing_much).dispatch()
+    jobs.chain(member).then(jobs.nothing_much).dispatch().cancel()
+    lab.burst("--log-level", "warning")
+    keys = [f"forj:{{lab.{queue}}}:meta" for queue in ("default", "brief")]
+    while any(lab.driver()[0]._server.run("give_way", key, [0]) for key in keys):
+        for key in keys:
+            lab.driver()[0]._server.run("give_way", key, [2**30])
+    notes = [name for key in keys for name in server.client.hkeys(key.replace("meta", "notes"))]
+    assert not [name for name in notes if name.startswith(b"sent/") or name.endswith(b"/steps")]
+
+
+def test_no_result_is_given_up_where_that_could_not_make_room(connect, start):
+    queue = connect((server := start()).url)
+    queue.run("done", "succeeded")
+    server.client.set("someone else's", b"x" * 20_000_000)
+    server.client.config_set("maxmemory", "8mb")
+    with pytest.raises(QueueUnavailable, match="is full"):
+        queue.push("new")
+    assert queue.counts() == {Status.Succeeded: 1}
+
+
+def test_a_batch_whose_record_is_lost_is_reported(lab, step, use, redis_server):
+    use(redis_server.url)
+    lab.jobs.batch([lab.jobs.step_async.step(step())]).dispatch()
+    redis_server.client.delete("forj:{lab.default}:notes")
+    assert "the batch's record has expired or been lost" in lab.burst().stderr
+
+
+def test_a_repair_does_not_decide_a_queues_format(connect, redis_server):
+    queue = connect(redis_server.url)
+    queue.push("a")
+    redis_server.client.delete(PREFIX + "meta", PREFIX + "waiting")
+    assert queue.counts() == {Status.Waiting: 1}
+    assert queue.driver.format_status([queue.name]).stamp is None

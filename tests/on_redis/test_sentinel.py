@@ -108,3 +108,14 @@ def test_sentinels_have_credentials_of_their_own(connect, start):
         QueueUnavailable, match=r"password=\*\*\* refused the user name or password"
     ):
         connect(url.format("wrong", "?sentinel_password=watch")).counts()
+
+
+def test_a_primary_that_is_cut_off_from_replica_and_sentinels_takes_no_dispatch(connect, trio):
+    _, replica, sentinel = trio
+    queue = connect(url_of(sentinel.port))
+    queue.push("a")
+    sentinel.kill()
+    replica.kill()
+    for _ in range(3):
+        with pytest.raises(QueueUnavailable):
+            queue.push("b")

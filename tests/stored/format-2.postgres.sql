@@ -528,16 +528,16 @@ INSERT INTO forj.bodies VALUES (9, 'lab.default', 'parked', NULL, NULL, '\x7b226
 INSERT INTO forj.bodies VALUES (10, 'lab.default', 'cancelled', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
 INSERT INTO forj.bodies VALUES (11, 'lab.default', 'delayed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
 INSERT INTO forj.bodies VALUES (12, 'lab.default', 'waiting', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
-INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', 'acme', -1798696546840, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
-INSERT INTO forj.bodies VALUES (14, 'mq:lab:orders#audit.c4fcd1', '570bf9a5-6226-42ac-9a25-3eee142f7174', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393635343638353739313320300a226465616422');
-INSERT INTO forj.bodies VALUES (15, 'mq:lab:orders#audit.c4fcd1', '6c27f041-a1eb-43bb-a7a4-ccfbe4d1376a', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393635343638353739313320300a22696e20666c6967687422');
-INSERT INTO forj.bodies VALUES (16, 'mq:lab:orders#audit.c4fcd1', '7731b2b8-dc08-4499-91ed-4a8ffe4148fb', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393635343638353739313320300a7b22c3a9223a5b315d7d');
-INSERT INTO forj.bodies VALUES (17, 'mq:lab:orders#billing.f831e2', '570bf9a5-6226-42ac-9a25-3eee142f7174', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393635343638353739313320300a226465616422');
-INSERT INTO forj.bodies VALUES (18, 'mq:lab:orders#billing.f831e2', '6c27f041-a1eb-43bb-a7a4-ccfbe4d1376a', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393635343638353739313320300a22696e20666c6967687422');
-INSERT INTO forj.bodies VALUES (19, 'mq:lab:orders#billing.f831e2', '7731b2b8-dc08-4499-91ed-4a8ffe4148fb', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393635343638353739313320300a7b22c3a9223a5b315d7d');
-INSERT INTO forj.bodies VALUES (20, 'mq:lab:orders#audit.c4fcd1', '59bb5df9-6320-4c16-8aa9-064a20e1d0e7', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393836393635343638363337363120313537363830303030303030300a2264656c6179656422');
-INSERT INTO forj.bodies VALUES (21, 'mq:lab:orders#billing.f831e2', '59bb5df9-6320-4c16-8aa9-064a20e1d0e7', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393836393635343638363337363120313537363830303030303030300a2264656c6179656422');
-INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798696546811, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', 'acme', -1798698945896, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
+INSERT INTO forj.bodies VALUES (14, 'mq:lab:orders#audit.ef2cc2', '96e1d51a-65ff-4155-bf55-5d2a1286035c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a226465616422');
+INSERT INTO forj.bodies VALUES (15, 'mq:lab:orders#audit.ef2cc2', 'b5f78482-0fd9-4cb2-ac1a-8e7dcaa7867b', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a22696e20666c6967687422');
+INSERT INTO forj.bodies VALUES (16, 'mq:lab:orders#audit.ef2cc2', '1f79e3a7-ee15-4361-8dd2-29c54892c898', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a7b22c3a9223a5b315d7d');
+INSERT INTO forj.bodies VALUES (17, 'mq:lab:orders#billing.8e8580', '96e1d51a-65ff-4155-bf55-5d2a1286035c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a226465616422');
+INSERT INTO forj.bodies VALUES (18, 'mq:lab:orders#billing.8e8580', 'b5f78482-0fd9-4cb2-ac1a-8e7dcaa7867b', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a22696e20666c6967687422');
+INSERT INTO forj.bodies VALUES (19, 'mq:lab:orders#billing.8e8580', '1f79e3a7-ee15-4361-8dd2-29c54892c898', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a7b22c3a9223a5b315d7d');
+INSERT INTO forj.bodies VALUES (20, 'mq:lab:orders#audit.ef2cc2', 'c5bf2bbe-6e6c-465c-85cf-f233b9a69b31', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393836393839343539323730333520313537363830303030303030300a2264656c6179656422');
+INSERT INTO forj.bodies VALUES (21, 'mq:lab:orders#billing.8e8580', 'c5bf2bbe-6e6c-465c-85cf-f233b9a69b31', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393836393839343539323730333520313537363830303030303030300a2264656c6179656422');
+INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798698945827, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
@@ -581,49 +581,49 @@ INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
-INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.c4fcd1', 'waiting', 3, true);
-INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.c4fcd1', 'delayed', 1, true);
+INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.ef2cc2', 'waiting', 3, true);
+INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.ef2cc2', 'delayed', 1, true);
 INSERT INTO forj.format VALUES (2, 2);
-INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798696546776, 1798696546789, 1798696546776, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798696546780,1798696546784,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798696546784,1798696546789,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798698945729, 1798698945788, 1798698945729, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798698945745,1798698945769,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798698945769,1798698945788,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
 ');
-INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798696546791, 1798696546788, 1798696546791, 1798696546788, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798696546789,1798696546791,"worker/3",{}]
+INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798698945792, 1798698945785, 1798698945792, 1798698945785, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798698945788,1798698945792,"worker/3",{}]
 ');
-INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798696546796, 1798696546793, 1798696546796, 1798696546793, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798696546794,1798696546796,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798698945800, 1798698945796, 1798698945800, 1798698945796, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798698945797,1798698945800,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798696548801, 1798696546797, 1798696546801, 1798696548801, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798696546799,1798696546801,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798698947807, 1798698945803, 1798698945807, 1798698947807, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798698945805,1798698945807,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ');
-INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798696548806, 1798696546803, 1798696546806, 1798696548806, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798696546804,1798696546806,"worker/9",{}]
+INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798698947814, 1798698945810, 1798698945814, 1798698947814, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798698945811,1798698945814,"worker/9",{}]
 ');
-INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798696546811, 1798696546807, 1798696546811, 1798696546807, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798696546809,1798696546811,"worker/11",{}]
+INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798698945827, 1798698945816, 1798698945827, 1798698945816, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798698945818,1798698945827,"worker/11",{}]
 ');
-INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798696548826, 1798696546813, 1798696546817, 1798696546813, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
-INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798696546828, 1798696546828, 1798696546828, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
-INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798696548822, 1798696546820, 1798696546822, 1798696546820, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
-INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798696546833, 1798696546832, 1798696546833, 1798696546832, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3375496546836, 1798696546836, 1798696546836, 3375496546836, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
-INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798696546838, 1798696546838, 1798696546838, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798696546840, 1798696546840, 1798696546840, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
-INSERT INTO forj.jobs VALUES (14, 3, 0, 0, 0, 3, 1798696546858, 1798696546858, 1798696546858, 0, 'mq:lab:orders#audit.c4fcd1', '570bf9a5-6226-42ac-9a25-3eee142f7174', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (15, 3, 0, 0, 0, 3, 1798696546858, 1798696546858, 1798696546858, 0, 'mq:lab:orders#audit.c4fcd1', '6c27f041-a1eb-43bb-a7a4-ccfbe4d1376a', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (16, 3, 0, 0, 0, 3, 1798696546858, 1798696546858, 1798696546858, 0, 'mq:lab:orders#audit.c4fcd1', '7731b2b8-dc08-4499-91ed-4a8ffe4148fb', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (19, 3, 0, 0, 0, 3, 1798696546858, 1798696546858, 1798696546858, 0, 'mq:lab:orders#billing.f831e2', '7731b2b8-dc08-4499-91ed-4a8ffe4148fb', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (20, 5, 0, 0, 0, 3375496546864, 1798696546864, 1798696546864, 3375496546864, 0, 'mq:lab:orders#audit.c4fcd1', '59bb5df9-6320-4c16-8aa9-064a20e1d0e7', 'delayed', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (21, 5, 0, 0, 0, 3375496546864, 1798696546864, 1798696546864, 3375496546864, 0, 'mq:lab:orders#billing.f831e2', '59bb5df9-6320-4c16-8aa9-064a20e1d0e7', 'delayed', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (18, 3, 0, 0, 0, 1798696548868, 1798696546858, 1798696546868, 1798696546858, 0, 'mq:lab:orders#billing.f831e2', '6c27f041-a1eb-43bb-a7a4-ccfbe4d1376a', 'running', 'message', NULL, '', '8dea4f08e570', '', '');
-INSERT INTO forj.jobs VALUES (17, 3, 1, 0, 0, 1798696546874, 1798696546858, 1798696546874, 1798696546858, 0, 'mq:lab:orders#billing.f831e2', '570bf9a5-6226-42ac-9a25-3eee142f7174', 'failed', 'message', NULL, '', '', '', '[1,"failed",1798696546868,1798696546874,"8dea4f08e570",{"error":"a consumer rejected it"}]
+INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798698947886, 1798698945837, 1798698945852, 1798698945837, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
+INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798698945888, 1798698945888, 1798698945888, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
+INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798698947877, 1798698945870, 1798698945877, 1798698945870, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
+INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798698945892, 1798698945891, 1798698945892, 1798698945891, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3375498945894, 1798698945894, 1798698945894, 3375498945894, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
+INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798698945895, 1798698945895, 1798698945895, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798698945896, 1798698945896, 1798698945896, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
+INSERT INTO forj.jobs VALUES (14, 3, 0, 0, 0, 3, 1798698945912, 1798698945912, 1798698945912, 0, 'mq:lab:orders#audit.ef2cc2', '96e1d51a-65ff-4155-bf55-5d2a1286035c', 'waiting', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (15, 3, 0, 0, 0, 3, 1798698945912, 1798698945912, 1798698945912, 0, 'mq:lab:orders#audit.ef2cc2', 'b5f78482-0fd9-4cb2-ac1a-8e7dcaa7867b', 'waiting', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (16, 3, 0, 0, 0, 3, 1798698945912, 1798698945912, 1798698945912, 0, 'mq:lab:orders#audit.ef2cc2', '1f79e3a7-ee15-4361-8dd2-29c54892c898', 'waiting', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (19, 3, 0, 0, 0, 3, 1798698945912, 1798698945912, 1798698945912, 0, 'mq:lab:orders#billing.8e8580', '1f79e3a7-ee15-4361-8dd2-29c54892c898', 'waiting', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (20, 5, 0, 0, 0, 3375498945927, 1798698945927, 1798698945927, 3375498945927, 0, 'mq:lab:orders#audit.ef2cc2', 'c5bf2bbe-6e6c-465c-85cf-f233b9a69b31', 'delayed', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (21, 5, 0, 0, 0, 3375498945927, 1798698945927, 1798698945927, 3375498945927, 0, 'mq:lab:orders#billing.8e8580', 'c5bf2bbe-6e6c-465c-85cf-f233b9a69b31', 'delayed', 'message', NULL, '', '', '', '');
+INSERT INTO forj.jobs VALUES (18, 3, 0, 0, 0, 1798698947939, 1798698945912, 1798698945939, 1798698945912, 0, 'mq:lab:orders#billing.8e8580', 'b5f78482-0fd9-4cb2-ac1a-8e7dcaa7867b', 'running', 'message', NULL, '', '039919d4f68c', '', '');
+INSERT INTO forj.jobs VALUES (17, 3, 1, 0, 0, 1798698945960, 1798698945912, 1798698945960, 1798698945912, 0, 'mq:lab:orders#billing.8e8580', '96e1d51a-65ff-4155-bf55-5d2a1286035c', 'failed', 'message', NULL, '', '', '', '[1,"failed",1798698945939,1798698945960,"039919d4f68c",{"error":"a consumer rejected it"}]
 ');
 INSERT INTO forj.labels VALUES (13, '\xc3a9007b787d003035633462613365', 'lab.default');
 INSERT INTO forj.notes VALUES ('lab.default', 'u/digest', 'delayed', NULL);
 INSERT INTO forj.notes VALUES ('mq:lab', 'queues', '["orders"]', NULL);
-INSERT INTO forj.notes VALUES ('mq:lab:orders', 'settings', '{"max_retries":2,"max_size":9,"keeps_dead":true,"groups":{"audit":"audit.c4fcd1","billing":"billing.f831e2"}}', NULL);
+INSERT INTO forj.notes VALUES ('mq:lab:orders', 'settings', '{"max_retries":2,"max_size":9,"keeps_dead":true,"groups":{"audit":"audit.ef2cc2","billing":"billing.8e8580"}}', NULL);
 INSERT INTO forj.parked VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.slots VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'acme', 'waiting', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.f831e2', 'delayed', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.f831e2', 'running', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.f831e2', 'waiting', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.f831e2', 'failed', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.8e8580', 'delayed', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.8e8580', 'running', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.8e8580', 'waiting', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.8e8580', 'failed', 1);
 INSERT INTO forj.waiters VALUES (9, 'lab.default', 'c//key', 50);
 SELECT pg_catalog.setval('forj.jobs_seq_seq', 21, true);
 ALTER TABLE ONLY forj.bodies

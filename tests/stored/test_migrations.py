@@ -129,6 +129,7 @@ def test_a_redis_that_is_half_migrated_is_finished_and_other_apps_are_left(lab, 
     lab.app("queue:migrate")
     old = [key for key, fields in store.contents().items() if fields.get("format") == "1"]
     assert old == ["forj:{other.default}:meta"]
+    assert store.contents()["forj:{lab.high}:meta"]["format"] == "2"  # which held nothing
     lab.run(sys.executable, "-m", "forj", "migrate", store_url, "--check", status=1)
     lab.forj("migrate", store_url)
     assert store.server.client.hget(old[0], "format") == b"2"

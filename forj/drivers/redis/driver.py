@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Collection, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import lru_cache
 from itertools import chain
 from selectors import EVENT_READ, DefaultSelector
 from typing import Any, cast
 from urllib.parse import unquote
 
+from forj.core.errors import StoreFull
 from forj.core.records import (
     JobRecord,
     State,
@@ -101,8 +102,8 @@ class RedisDriver(NoteStore):
         for number, queue in enumerate(queues, 1):
             if (stamp := self._stamp(queue)) and stamp.is_outdated:
                 report(f"migrating {queue} ({number} of {len(queues)})")
-                while self._run("migrate", queue, (), is_durable=True) < FORMAT_VERSION:
-                    pass
+            while self._run("migrate", queue, (), is_durable=True) < FORMAT_VERSION:
+                pass
 
     def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
         return read_twins(self._room.store("push", _key(queue, "meta"), job_arguments(jobs)))
@@ -173,7 +174,12 @@ class RedisDriver(NoteStore):
         for swap in swaps:
             arguments += [swap.name, swap.old or "", swap.new or "", swap.lifetime, swap.remind_in]
         is_durable = any(swap.is_durable for swap in swaps)
-        twins = self._run("swap", queue, [*arguments, *job_arguments(jobs)], is_durable=is_durable)
+        arguments += job_arguments(jobs)
+        if jobs:
+            with suppress(StoreFull):  # a tick or a follow-up is stored even then
+                twins = self._room.store("swap_if_room", _key(queue, "meta"), arguments)
+                return None if twins is None else read_twins(twins)
+        twins = self._run("swap", queue, arguments, is_durable=is_durable)
         return None if twins is None else read_twins(twins)
 
     def spread(self, home: str, spread: Spread, jobs: Sequence[NewJob]) -> SpreadOutcome:

@@ -55,8 +55,8 @@ def explain(error: Exception, url: StoreUrl) -> ForjError:
         return Outage(f"{where} could lose the write in a failover: {text}")
     if isinstance(error, redis.OutOfMemoryError):
         return StoreFull(
-            f"{where} is full (maxmemory); raise its limit, let workers drain it, or remove failed "
-            "jobs with `bin/app queue:flush`"
+            f"{where} is full (maxmemory); raise its limit, or let workers drain it. Failed jobs "
+            "and taken ids also use memory: see `bin/app queue:flush` and `queue:prune --free-ids`"
         )
     if refusal := _refusal(error, text, url):
         return QueueUnavailable(f"{where} {refusal}")

@@ -1,5 +1,6 @@
 """Makes room for new jobs in a Redis that is full, at the cost of the oldest finished ones."""
 
+import logging
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,15 +9,21 @@ from typing import Any
 from forj.core.errors import ForjError, StoreFull
 from forj.drivers.redis.server import Server
 
+log = logging.getLogger("forj")
+
 META_KEYS = "forj:{*:meta"
 
 _FIRST_BYTES = 64 * 2**10
+_MARGIN = 4  # since what can be freed is estimated from a sample
+_LARGEST_OVERSHOOT = 2**20
+_WARNING_INTERVAL = 300.0
 _LISTING_LIFETIME = 5.0  # listing the queues scans every key of the server
 
 
 class RoomMaker:
     def __init__(self, server: Server) -> None:
         self._server = server
+        self._warn_at = 0.0
         self._listings: dict[str, tuple[list[str], float]] = {}
 
     def store(self, script: str, key: str, arguments: Sequence[object]) -> Any:
@@ -32,14 +39,20 @@ class RoomMaker:
 
     def _give_way(self, key: str, wanted: int) -> bool:
         """Any queue on the same server may be what fills it. Returns whether one gave way."""
-        candidates = []
+        candidates, freeable = [], 0
         for other in self._queues_beside(key):
             with suppress(ForjError):  # such as another app's, in another format
-                if (ended_at := self._server.run("give_way", other, [0])) >= 0:
-                    candidates.append((ended_at, other))
-        if candidates:
-            self._server.run("give_way", min(candidates)[1], [wanted])
-        return bool(candidates)
+                if found := self._server.run("give_way", other, [0]):
+                    candidates.append((found[0], other))
+                    freeable += found[1]
+        # Where something else fills the server, the results would be lost for nothing.
+        if not candidates or self._server.excess(key) > _MARGIN * freeable + _LARGEST_OVERSHOOT:
+            return False
+        self._server.run("give_way", min(candidates)[1], [wanted])
+        if time.monotonic() >= self._warn_at:
+            self._warn_at = time.monotonic() + _WARNING_INTERVAL
+            log.warning("Redis at %s is full, so its oldest finished jobs go", self._server.url)
+        return True
 
     def _queues_beside(self, key: str) -> list[str]:
         keys, expires_at = self._listings.get(key, ([], 0.0))

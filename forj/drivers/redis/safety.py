@@ -96,6 +96,14 @@ class Safety:
         return facts
 
 
+def memory_excess(node: Node) -> int:
+    info = _info(node, "memory")
+    used, exempt, limit = (
+        int(info.get(name, 0)) for name in ("used_memory", "mem_not_counted_for_evict", "maxmemory")
+    )
+    return used - exempt - limit
+
+
 def _replicas_needed(info: dict[str, str]) -> int:
     """Every replica that keeps up, since any may be promoted; and half of all, at the least.
 

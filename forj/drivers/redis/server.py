@@ -12,7 +12,7 @@ from redis.exceptions import MovedError, NoScriptError
 from forj.core.errors import ConfigError, ForjError, Outage
 from forj.drivers.protocol import Reply, Subscription
 from forj.drivers.redis.errors import explain, may_be_damage
-from forj.drivers.redis.safety import Safety
+from forj.drivers.redis.safety import Safety, memory_excess
 from forj.drivers.redis.scripts import script
 from forj.drivers.redis.subscription import RedisSubscription
 from forj.drivers.redis.topologies import open_topology
@@ -88,6 +88,11 @@ class Server:
             else f"Redis at {self.url} {risk}"
             for risk, nodes in places.items()
         ]
+
+    def excess(self, key: str) -> int:
+        """By how many bytes the key's server is over its maxmemory; 0 if it does not say."""
+        with self._explaining():
+            return memory_excess(self._topology.node(key))
 
     def subscribe(self, channels: Mapping[str, str]) -> Subscription:
         """Any node will do, since a cluster passes what is published to all of them."""

@@ -115,7 +115,9 @@ class Sentinel:
         views = [dict(zip(answer[::2], answer[1::2], strict=True)) for answer in answers]
         if any(b"failover_in_progress" in view[b"flags"] for view in views):
             raise Unreplicated("the sentinels are replacing its primary")
-        if views:
+        if not views:  # cut off from the sentinels and its replicas alike, it may have a successor
+            self._find_primary()
+        else:
             newest = max(views, key=lambda view: (int(view[b"config-epoch"]), _is_of(view, node)))
             if not _is_of(newest, node):
                 raise Unreplicated("the sentinels have replaced its primary")

@@ -1,19 +1,52 @@
 #!lua flags=allow-oom
--- Remove a queue's oldest succeeded or cancelled jobs, to make room in a Redis that is full.
+-- Remove what a queue keeps of its oldest finished work, to make room in a Redis that is full.
 --
 -- ARGV: about how many bytes to free; 0 only asks
--- Returns: when the oldest of those jobs ended, or -1 if there were none
+-- Returns: when the oldest of that work ended, and about how many bytes all of it takes; or {}
 --include retire.lua
+
+local OVERHEAD, SAMPLES = 256, 50
+local wanted = tonumber(ARGV[1])
+
+local function size_of(id)
+  return OVERHEAD + redis.call('HSTRLEN', BODIES, id) + redis.call('HSTRLEN', RESULTS, id)
+end
+
+local function estimate(state)
+  local count, bytes = redis.call('ZCARD', PREFIX .. state), 0
+  local stride = math.ceil(count / SAMPLES)
+  for rank = 0, count - 1, math.max(stride, 1) do
+    bytes = bytes + stride * size_of(redis.call('ZRANGE', PREFIX .. state, rank, rank)[1])
+  end
+  return bytes
+end
+
+local function released_marks()
+  local marks = {}
+  for _, name in ipairs(first('expiries', STEP, digits(now + SENT_MARK_LIFETIME))) do
+    if string.sub(name, 1, #SENT_MARK) == SENT_MARK then marks[#marks + 1] = name end
+  end
+  return marks
+end
 
 local succeeded, cancelled = head('succeeded') or math.huge, head('cancelled') or math.huge
 local state, oldest = succeeded <= cancelled and 'succeeded' or 'cancelled', math.min(succeeded, cancelled)
-if oldest == math.huge then return -1 end
+local marks = released_marks()
+if oldest == math.huge and #marks == 0 then return {} end
+if wanted == 0 then
+  local notes = OVERHEAD * redis.call('ZCARD', PREFIX .. 'expiries')
+  return {math.min(oldest, now), estimate('succeeded') + estimate('cancelled') + notes}
+end
 
-local wanted, ids, OVERHEAD = tonumber(ARGV[1]), {}, 256
-for _, id in ipairs(first(state, wanted > 0 and STEP or 0)) do
+if #marks > 0 then
+  redis.call('HDEL', NOTES, unpack(marks))
+  redis.call('ZREM', PREFIX .. 'expiries', unpack(marks))
+end
+local ids = {}
+wanted = wanted - OVERHEAD * #marks
+for _, id in ipairs(first(state, STEP)) do
   if wanted <= 0 then break end
-  ids[#ids + 1] = id
-  wanted = wanted - OVERHEAD - redis.call('HSTRLEN', BODIES, id) - redis.call('HSTRLEN', RESULTS, id)
+  ids[#ids + 1], wanted = id, wanted - size_of(id)
 end
 retire(state, ids)
-return oldest
+return {}

@@ -10,7 +10,10 @@ local migrations = {
   [2] = function() return 2 end,
 }
 
-if not format then return FORMAT_VERSION end
+if not format then -- or an older build could still create it
+  stamp_format()
+  return FORMAT_VERSION
+end
 local following = format + 1
 if following > FORMAT_VERSION then return tonumber(format) end
 redis.call('HSET', META, 'format', migrations[following](), 'latest', following)

@@ -9,7 +9,7 @@
 --include controls.lua
 --include wholeness.lua
 
-local LOST_PAYLOAD = 'Redis lost the payload of this job, probably by eviction; dispatch it again'
+local LOST_PAYLOAD = 'Redis lost the payload; dispatch it again' -- short, as Redis may be full
 local LOST_STATE = 'Redis lost the state of this job, probably by eviction, so it may have run; '
   .. 'retry it if it should run'
 
@@ -69,7 +69,7 @@ local function check_job(id)
       return redis.call('HDEL', JOBS, id)
     end
     -- It stays as a failed job, so that whoever asks after it learns what happened.
-    redis.call('HSET', BODIES, id, cjson.encode({name = LOST_JOB, refusal = LOST_PAYLOAD}) .. '\nnull')
+    redis.call('HSET', BODIES, id, cjson.encode({name = LOST_JOB, refusal = 'no payload'}) .. '\nnull')
     redis.call('HINCRBY', META, 'lost', 1)
     job.controls = ''
     fail(job, LOST_PAYLOAD)
@@ -141,7 +141,6 @@ end)
 local number, cursor = string.match(redis.call('HGET', META, 'repair') or '', '(%d+) (%d+)')
 if not number then
   if is_whole() then return {} end
-  stamp_format()
   number, cursor = 1, '0'
   redis.call('HSET', META, 'repair', '1 0', 'restored', 0, 'lost', 0)
   for _, name in ipairs({'tenants', 'newest', 'due', 'labels', 'slots', 'waiters'}) do

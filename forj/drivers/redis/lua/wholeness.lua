@@ -17,7 +17,8 @@ local function is_whole()
   local jobs, indexed = redis.call('HLEN', JOBS), 0
   for _, state in ipairs(STATES) do indexed = indexed + size(state) end
   local can_wake = has_any('waiting', 'suspect', 'delayed', 'retrying', 'running', 'timers', 'chores')
-  return jobs == indexed and jobs == redis.call('HLEN', BODIES) and (format or jobs == 0)
+  return jobs == indexed and jobs == redis.call('HLEN', BODIES)
+    and (jobs == 0 or redis.call('HEXISTS', META, 'sequence') == 1)
     and size('parked') == size('waiters') and (can_wake or not has_any('parked'))
     and (has_any('running') or not has_any('slots'))
     and has_any('tenants') == has_any('newest') and has_any('labels') == has_any('labelled')

@@ -2,6 +2,7 @@
 DO $migration$
 DECLARE
     stored integer := 0;
+    old_tables oid[];
     granted record;
 BEGIN
 PERFORM pg_advisory_xact_lock(hashtextextended('forj.schema', 0));
@@ -15,6 +16,7 @@ END IF;
 IF stored > {newest_changed} THEN
     RETURN;
 END IF;
+old_tables := ARRAY(SELECT oid FROM pg_class WHERE relnamespace = '{quoted}'::regnamespace);
 
 {steps}
 IF stored < {version} THEN
@@ -22,14 +24,18 @@ IF stored < {version} THEN
 END IF;
 
 {functions}
--- Whoever could use the jobs before a migration can use what it has added.
+-- A role has the same rights on a new table as on the jobs' bodies, which are the most private.
 FOR granted IN
-    SELECT privilege_type AS action,
+    SELECT added.oid::regclass AS name, privilege_type AS action,
         CASE WHEN grantee = 0 THEN 'PUBLIC' ELSE grantee::regrole::text END AS role
-    FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner)))
-    WHERE pg_class.oid = 'forj.jobs'::regclass AND stored BETWEEN 1 AND {version} - 1
+    FROM pg_class AS added, pg_class AS bodies,
+        aclexplode(coalesce(bodies.relacl, acldefault('r', bodies.relowner)))
+    WHERE stored > 0 AND bodies.oid = 'forj.bodies'::regclass AND added.relkind = 'r'
+        AND added.relnamespace = bodies.relnamespace AND added.oid <> ALL(old_tables)
 LOOP
-    EXECUTE 'GRANT ' || granted.action || ' ON ALL TABLES IN SCHEMA {quoted} TO ' || granted.role;
-    EXECUTE 'GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {quoted} TO ' || granted.role;
+    EXECUTE format('GRANT %s ON %s TO %s', granted.action, granted.name, granted.role);
+    IF granted.action = 'INSERT' THEN
+        EXECUTE 'GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA {quoted} TO ' || granted.role;
+    END IF;
 END LOOP;
 END $migration$;

@@ -6,11 +6,11 @@ SQLite's own `.recover` is no help: most distributions build it without what tha
 import shutil
 import sqlite3
 import time
-from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from types import NoneType, UnionType
+from typing import NamedTuple
 
 from forj.core.errors import StoreCorrupt
 from forj.core.records import decode_header
@@ -18,10 +18,17 @@ from forj.drivers.labels import labels_of
 from forj.drivers.sql.sqlite import corruption, schema
 from forj.drivers.sql.sqlite.locks import WriteLock
 from forj.drivers.sql.sqlite.memory import LOCK_TIMEOUT
+from forj.drivers.sql.sqlite.pages import rows_in_pages
 
-# The others only count or index these.
-_TABLES = ("forj_jobs", "forj_bodies", "forj_notes", "forj_chores", "forj_taken_ids")
-_LAST_ROWID = 2**62
+# The others only count or index these. A page does not say whose it is, but its rows do: by their
+# length, and by the types of their first and last values. An INTEGER PRIMARY KEY is stored as NULL.
+_TABLES: dict[str, tuple[type, type | UnionType]] = {
+    "forj_jobs": (NoneType, str),
+    "forj_bodies": (NoneType, bytes),
+    "forj_notes": (str, int | None),
+    "forj_chores": (str, bytes | None),
+    "forj_taken_ids": (str, bytes),
+}
 
 
 class Recovery(NamedTuple):
@@ -41,7 +48,13 @@ def recover(path: Path) -> Recovery | None:
                 return None
             new_path.unlink(missing_ok=True)
             with closing(sqlite3.connect(new_path)) as new:
-                recovered, known = _salvage(damaged, new)
+                recovered, known = _salvage(damaged, path, new)
+        if not recovered and (known or not _is_a_queue(path)):
+            new_path.unlink()
+            raise StoreCorrupt(
+                f"no job can be read from {path}, so it has been left as it is; restore a backup, "
+                "or move the file away to start with an empty queue"
+            )
         shutil.copymode(path, new_path)
         shutil.copy(path, kept)
         for suffix in ("-wal", "-shm"):
@@ -53,13 +66,6 @@ def recover(path: Path) -> Recovery | None:
 
 
 def _is_sound(damaged: sqlite3.Connection, path: Path) -> bool:
-    try:
-        damaged.execute("SELECT * FROM sqlite_master").fetchall()
-    except sqlite3.DatabaseError as error:
-        raise StoreCorrupt(
-            f"nothing can be read from {path} ({error}); restore a backup, or move the file away "
-            "to start with an empty queue"
-        ) from None
     with suppress(sqlite3.DatabaseError):
         schema.read_stamp(damaged).refuse_if_too_new(str(path))
     try:
@@ -69,15 +75,38 @@ def _is_sound(damaged: sqlite3.Connection, path: Path) -> bool:
     return True
 
 
-def _salvage(damaged: sqlite3.Connection, new: sqlite3.Connection) -> tuple[int, int]:
+def _is_a_queue(path: Path) -> bool:
+    with closing(sqlite3.connect(path)) as damaged, suppress(sqlite3.DatabaseError):
+        return bool(_number(damaged, "SELECT count(*) FROM sqlite_master WHERE name = 'forj_jobs'"))
+    return False
+
+
+def _salvage(damaged: sqlite3.Connection, path: Path, new: sqlite3.Connection) -> tuple[int, int]:
     """Returns how many jobs have been saved, and how many there are known to have been."""
+
+    def insert(table: str, row: Sequence[object]) -> None:
+        new.execute(f"INSERT OR IGNORE INTO {table} VALUES ({', '.join('?' * len(row))})", row)
+
     schema.migrate(new)
     with new:
+        broken = set(_TABLES)
         for table in _TABLES:
-            for row in _readable_rows(damaged, table):
-                values = ", ".join("?" * len(row))
-                new.execute(f"INSERT OR IGNORE INTO {table} VALUES ({values})", row)
-        known = [_number(new, f"SELECT count(*) FROM {table}") for table in _TABLES[:2]]
+            with suppress(sqlite3.DatabaseError):
+                for row in damaged.execute(f"SELECT * FROM {table}"):
+                    insert(table, row)
+                broken.remove(table)
+        with suppress(sqlite3.DatabaseError):
+            damaged.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # so that the pages are current
+        lengths = {t: len(new.execute(f"PRAGMA table_info({t})").fetchall()) for t in broken}
+        for rowid, (first, *rest) in (found for found in rows_in_pages(path) if found[1]):
+            for table in broken:
+                first_type, last_type = _TABLES[table]
+                is_shaped = len(rest) + 1 == lengths[table] and isinstance(rest[-1], last_type)
+                if is_shaped and isinstance(first, first_type):
+                    insert(table, [rowid if first is None else first, *rest])
+        known = [
+            _number(new, f"SELECT count(*) FROM {table}") for table in ("forj_jobs", "forj_bodies")
+        ]
         _index_headers(new)
     schema.run_script(new, "recovered.sql")
     with suppress(sqlite3.DatabaseError):
@@ -96,32 +125,6 @@ def _index_headers(new: sqlite3.Connection) -> None:
         except (ValueError, TypeError, KeyError):
             garbled.append((seq,))
     new.executemany("DELETE FROM forj_bodies WHERE seq = ?", garbled)
-
-
-def _readable_rows(damaged: sqlite3.Connection, table: str) -> Iterator[list[Any]]:
-    sql = f"SELECT rowid, * FROM {table} WHERE rowid >= ? ORDER BY rowid LIMIT 1"
-
-    def can_read(rowid: int) -> bool:
-        with suppress(sqlite3.DatabaseError):
-            damaged.execute(sql, (rowid,)).fetchall()
-            return True
-        return False
-
-    rowid = 0
-    while rowid < _LAST_ROWID:
-        try:
-            if not (rows := damaged.execute(sql, (rowid,)).fetchall()):
-                return
-            found, *row = rows[0]
-            rowid = max(rowid, found) + 1
-            yield row
-        except sqlite3.DatabaseError:
-            # Leap over the damage in growing strides, and then halve the way back to its end.
-            stride = 1
-            while rowid + stride < _LAST_ROWID and not can_read(rowid + stride):
-                rowid, stride = rowid + stride, stride * 2
-            following = range(rowid + 1, min(rowid + stride, _LAST_ROWID))
-            rowid = following.start + bisect_left(following, True, key=can_read)
 
 
 def _number(connection: sqlite3.Connection, sql: str) -> int:
