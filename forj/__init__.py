@@ -8,6 +8,7 @@ from forj.core.backoff import Backoff
 from forj.core.context import Context
 from forj.core.declarations import Next, job, middleware, provider, service
 from forj.core.errors import (
+    AttemptStopped,
     ConfigError,
     ForjError,
     IdConflict,
@@ -27,6 +28,7 @@ from forj.core.schedules import Cron, Every
 from forj.query.result import QueryResult
 
 __all__ = [
+    "AttemptStopped",
     "Backoff",
     "BatchCounts",
     "BatchHandle",

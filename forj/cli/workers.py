@@ -107,6 +107,7 @@ def _worker_command(
         ] = None,
     ) -> None:
         from forj.worker.console import Console
+        from forj.worker.failures import refuse_green_threads
         from forj.worker.link import Link
         from forj.worker.process import run_process
 
@@ -141,7 +142,10 @@ def _worker_command(
             meter = worker_meter(address, settings, served, link)
         if not is_first:
             given_warnings.update(settings.warnings)
-        registry = invocation.registry  # first, since importing the app may set logging up
+        try:
+            registry = invocation.registry  # first, since importing the app may set logging up
+        finally:
+            refuse_green_threads()  # whose patching can also break the import itself
         if not console.take_over(log_level) and is_json and is_first:
             log.warning("--log-format json does not apply: the application has set logging up")
         manager = QueueManager.for_app(invocation.app)

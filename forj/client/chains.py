@@ -5,8 +5,10 @@ step, under an id that is fixed in advance. A repeated relay adds nothing: see `
 """
 
 import asyncio
+import itertools
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -136,6 +138,27 @@ class _Following(BaseHandle[Any]):
     def _fetch(self) -> JobRecord:
         return self._furthest()[1]
 
+    def _wait(self, seconds: float | None) -> JobRecord | Status:
+        """It waits for one step after another."""
+        lefts, pauses = _countdown(seconds), _relay_pauses()
+        while True:
+            index, record = self._furthest()
+            if record.status in ENDED_STATUSES or (left := next(lefts)) == 0:
+                return record if record.status in ENDED_STATUSES else record.status
+            with suppress(JobNotFound):  # `_furthest` says whether the chain has gone too
+                self._steps[index]._wait(left)
+            time.sleep(next(pauses))
+
+    async def _wait_async(self, seconds: float | None) -> JobRecord | Status:
+        lefts, pauses = _countdown(seconds), _relay_pauses()
+        while True:
+            index, record = await asyncio.to_thread(self._furthest)
+            if record.status in ENDED_STATUSES or (left := next(lefts)) == 0:
+                return record if record.status in ENDED_STATUSES else record.status
+            with suppress(JobNotFound):
+                await self._steps[index]._wait_async(left)
+            await asyncio.sleep(next(pauses))
+
     def _cancel(self) -> bool:
         index, record = self._furthest()
         if record.status in ENDED_STATUSES:
@@ -152,6 +175,16 @@ class _Following(BaseHandle[Any]):
             if has_blocked:
                 break
         return was_cancelled
+
+
+def _countdown(seconds: float | None) -> Iterator[float | None]:
+    give_up_at = time.monotonic() + (seconds or 0)
+    return (seconds and max(give_up_at - time.monotonic(), 0) for _ in itertools.count())
+
+
+def _relay_pauses() -> Iterator[float]:
+    """Between the end of a step and the dispatch of the next, there is no job to wait for."""
+    return (min(0.002 * (1 + count), 0.25) for count in itertools.count())
 
 
 class _ChainHandle(_Following, Handle[Any]):

@@ -1,12 +1,13 @@
 """Handles: ask after a job that has been dispatched."""
 
 import asyncio
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent import futures
 from functools import partial
 from typing import Generic, TypeVar, cast
 
 from forj.client.kinds import JobKind
+from forj.client.waiting import Wait, waiting
 from forj.core.durations import Duration, format_duration, to_seconds
 from forj.core.errors import JobCancelled, JobFailed, JobNotFound
 from forj.core.records import ENDED_STATUSES, JobRecord, Progress, Status
@@ -33,6 +34,10 @@ class BaseHandle(Generic[R_co]):
     def _fetch(self) -> JobRecord:
         queue = self._queue
         (record,) = patiently(partial(queue.store.driver.fetch, queue.physical_name, [self.id]))
+        return self._check(record)
+
+    def _check(self, record: JobRecord | None) -> JobRecord:
+        queue = self._queue
         if record is None:
             raise JobNotFound(
                 f'no job {self.id!r} in the queue "{queue.name}": it was never dispatched '
@@ -59,23 +64,50 @@ class BaseHandle(Generic[R_co]):
             raise JobCancelled(f"job {record.id!r} was cancelled")
         return cast(R_co, self._kind.types.result.decode(record.result or b"null"))
 
-    def _pauses(self, timeout: Duration | None) -> Iterator[float]:
-        """The waits before each look at the job: short at first, since most jobs are."""
-        limit = float("inf") if timeout is None else to_seconds(timeout, "timeout")
-        give_up_at = time.monotonic() + limit
-        yield 0
-        pause = 0.002
-        while (left := give_up_at - time.monotonic()) > 0:
-            yield min(pause, left)
-            pause = min(pause * 1.5, 0.25)
+    def _wait(self, seconds: float | None) -> JobRecord | Status:
+        """Blocks. Returns the job once it has ended, or its status when the time is up."""
+        wait = Wait(self.id, self._check)
+        if seconds != 0:
+            with waiting(self._queue, wait):
+                futures.wait([wait.ended], seconds)
+        if wait.ended.done():
+            return wait.ended.result()
+        return wait.status or _ended_or_status(self._fetch())
 
-    def _timed_out(self, timeout: Duration | None, record: JobRecord) -> TimeoutError:
+    async def _wait_async(self, seconds: float | None) -> JobRecord | Status:
+        wait = Wait(self.id, self._check)
+        if seconds != 0:
+            ended = asyncio.wrap_future(wait.ended)
+            try:
+                with waiting(self._queue, wait):
+                    await asyncio.wait([ended], timeout=seconds)
+            finally:
+                if not ended.cancel():
+                    ended.exception()  # or asyncio would say that nobody has seen it
+        if wait.ended.done() and not wait.ended.cancelled():
+            return wait.ended.result()
+        return wait.status or _ended_or_status(await self._queue.store.call(self._fetch))
+
+    def _outcome(self, found: JobRecord | Status, timeout: Duration | None) -> R_co:
+        if isinstance(found, Status):
+            raise self._timed_out(timeout, found)
+        return self._unwrap(found)
+
+    def _timed_out(self, timeout: Duration | None, status: Status) -> TimeoutError:
         waited = format_duration(to_seconds(timeout, "timeout"))
         hint = f'; is a worker running the queue "{self._queue.name}"?'
         return TimeoutError(
-            f"job {self.id!r} is still {record.status} after {waited}"
-            + (hint if record.status is Status.Waiting else "")
+            f"job {self.id!r} is still {status} after {waited}"
+            + (hint if status is Status.Waiting else "")
         )
+
+
+def _ended_or_status(record: JobRecord) -> JobRecord | Status:
+    return record if record.status in ENDED_STATUSES else record.status
+
+
+def _seconds(timeout: Duration | None) -> float | None:
+    return None if timeout is None else to_seconds(timeout, "timeout")
 
 
 class Handle(BaseHandle[R_co]):
@@ -88,12 +120,7 @@ class Handle(BaseHandle[R_co]):
 
     async def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for the result. Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
-        for pause in self._pauses(timeout):
-            await asyncio.sleep(pause)
-            record = await self._call(self._fetch)
-            if record.status in ENDED_STATUSES:
-                return self._unwrap(record)
-        raise self._timed_out(timeout, record)
+        return self._outcome(await self._wait_async(_seconds(timeout)), timeout)
 
     async def progress(self) -> Progress | None:
         """What the handler last gave `ctx.progress`, as `done` and `total`."""
@@ -117,12 +144,7 @@ class SyncHandle(BaseHandle[R_co]):
 
     def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for the result. Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
-        for pause in self._pauses(timeout):
-            time.sleep(pause)
-            record = self._fetch()
-            if record.status in ENDED_STATUSES:
-                return self._unwrap(record)
-        raise self._timed_out(timeout, record)
+        return self._outcome(self._wait(_seconds(timeout)), timeout)
 
     def progress(self) -> Progress | None:
         """What the handler last gave `ctx.progress`, as `done` and `total`."""

@@ -8,8 +8,9 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from forj.core.outcomes import describe, format_traceback
+from forj.core.outcomes import describe
 from forj.core.records import Header
+from forj.core.tracebacks import format_traceback
 from forj.drivers.protocol import NewJob
 from forj.queues.manager import Queue
 

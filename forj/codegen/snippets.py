@@ -126,11 +126,9 @@ class Snippets:
         scoped = [provider for provider in declaration.needs if provider.scope == "job"]
         return [provider for provider in in_dependency_order(scoped) if provider.scope == "job"]
 
-    def uses_scope(self, job: Job) -> bool:
-        return any(
-            provider.style != "value" or (provider.is_awaited and not job.is_async)
-            for provider in self.job_scoped(job)
-        )
+    def accepted(self, result: Code) -> Code:
+        """The scope checks a result before its providers commit."""
+        return call("return attempt.accept", result)
 
     def replaceable(self, provider: Provider) -> str:
         members = (

@@ -73,6 +73,13 @@ class JobFailed(ForjError):
         return f"job {self.job_id!r} failed: {self.error}"
 
 
+class AttemptStopped(ForjError):
+    """What a job-scoped provider sees when the handler has returned, but too late to count.
+
+    The attempt has timed out, been cancelled or handed back, or lost its lease. Roll back.
+    """
+
+
 class JobCancelled(ForjError):
     """The job whose result was asked for was cancelled."""
 

@@ -1,11 +1,10 @@
 """What a handler's exception means for its job."""
 
-import traceback
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from forj.core.backoff import Backoff
-from forj.core.bounds import MAX_ERROR_LENGTH, MAX_TRACEBACK_LENGTH
+from forj.core.bounds import MAX_ERROR_LENGTH
 from forj.core.durations import Duration, format_duration, to_seconds
 from forj.core.records import Outcome
 from forj.core.text import shorten
@@ -99,17 +98,13 @@ def _members(error: BaseException) -> Iterator[BaseException]:
 
 def describe(error: BaseException) -> str:
     """The exception's type and message, bounded."""
-    if isinstance(error, Permanent) and error.args and isinstance(error.args[0], BaseException):
-        return describe(error.args[0])
-    try:
-        message = str(error)
-    except Exception:
-        message = "(its __str__ raised an exception)"
-    if isinstance(error, BaseExceptionGroup):
-        message += ": " + "; ".join(map(describe, error.exceptions[:5]))
     name = type(error).__name__
+    try:
+        if isinstance(error, Permanent) and error.args and isinstance(error.args[0], BaseException):
+            return describe(error.args[0])
+        message = shorten(str.__str__(str(error)), MAX_ERROR_LENGTH)
+        if isinstance(error, BaseExceptionGroup):
+            message += ": " + "; ".join(map(describe, error.exceptions[:5]))
+    except BaseException:  # it is the application's code, which may fail in any way
+        message = "(its __str__ raised an exception)"
     return shorten(f"{name}: {message}" if message else name, MAX_ERROR_LENGTH)
-
-
-def format_traceback(error: BaseException) -> str:
-    return shorten("".join(traceback.format_exception(error)), MAX_TRACEBACK_LENGTH)

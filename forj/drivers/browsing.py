@@ -32,7 +32,7 @@ class ByLabel:
 
 @dataclass(frozen=True)
 class InState:
-    """Bounds are inclusive, and are due times; only "delayed" and "retrying" take them."""
+    """Bounds are inclusive: due times for "delayed" and "retrying", and end times for endings."""
 
     state: State
     earliest: int | None = None

@@ -2,12 +2,13 @@
 
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from forj.core.durations import LONGEST, to_millis
 from forj.core.records import JobRecord, Status
+from forj.drivers.browsing import ById, Page, Part, Path, Row
 from forj.drivers.protocol import (
     Claim,
     Duplicate,
@@ -79,6 +80,13 @@ class RecordingDriver(SqlDriver):
             if record and record.status in (Status.Waiting, Status.Scheduled):
                 self._refuse_futile_wait(record)
         return records
+
+    def browse(
+        self, queue: str, path: Path, parts: Collection[Part], cursor: str | None, limit: int
+    ) -> Page[Row]:
+        if isinstance(path, ById) and not parts:  # as a handle waits
+            self.fetch(queue, path.ids)
+        return super().browse(queue, path, parts, cursor, limit)
 
     def trim(self, queue: str, retention: Retention) -> int:
         """A handle keeps its result, however far a test moves the clock."""

@@ -5,36 +5,51 @@ import enum
 import inspect
 import math
 import time
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 from forj.core.context import Context, captured_lines, set_deadline
 from forj.core.declarations import Next
 from forj.core.durations import format_duration, to_millis
-from forj.core.errors import InvalidPayload
-from forj.core.outcomes import Permanent, Verdict, describe, format_traceback, judge
-from forj.core.records import Outcome, compact_json
+from forj.core.errors import AttemptStopped, InvalidPayload
+from forj.core.outcomes import Permanent, Verdict, describe, judge
+from forj.core.records import JsonPath, Outcome, compact_json
 from forj.core.text import printable
+from forj.core.tracebacks import format_traceback
 from forj.drivers.protocol import ClaimedJob, Settlement
 from forj.worker.handlers import Handler
 from forj.worker.registry import Call, MiddlewareCall
-from forj.worker.scopes import UNSET
+from forj.worker.scopes import UNSET, current_attempt
+from forj.worker.subprocesses import Subprocesses, SubprocessLog, died_of_a_stop_signal
 from forj.worker.threads import HandlerThreads, ThreadCall
 
 # A name that this build does not know may belong to the one that is being rolled out.
 _UNKNOWN_PATIENCE = 15 * 60.0
 _UNAWAITED = "the handler returned a coroutine that never ran; await it in an `async def` handler"
 _SUCCEEDED = Verdict("succeeded")
+_SIGNAL_LAG = 0.2  # by which the worker may hear a signal later than a child that it has killed
+
+INTERRUPT_AFTER = 0.5  # for a sync handler to see `ctx.cancelled` by itself
+STOP_GRACE = 2.0  # for a stopped handler to clean up
 
 
 class Stop(enum.Enum):
     """Why a handler was told to stop. That decides its outcome, whatever it does next."""
 
-    TIMEOUT = enum.auto()
-    SHUTDOWN = enum.auto()
-    CANCELLED = enum.auto()
-    LEASE_LOST = enum.auto()
+    TIMEOUT = "has timed out"
+    SHUTDOWN = "is being handed back, as its worker is stopping"
+    CANCELLED = "has been cancelled"
+    LEASE_LOST = "has lost its lease"
+
+
+class Leases(Protocol):
+    """Whoever renews an attempt's lease."""
+
+    def may_have_expired(self) -> bool: ...
+    def confirm(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -46,14 +61,29 @@ class Runner:
     threads: HandlerThreads
     default_timeout: float
     max_result_bytes: int
+    is_stopping: Callable[[], bool] = lambda: False
+    subprocess_log: SubprocessLog | None = None
+    leases: dict[str, Leases] = field(default_factory=dict)  # by queue
+
+
+class _Result(NamedTuple):
+    data: bytes
+    secrets: tuple[JsonPath, ...]
+
+
+_NO_RESULT = _Result(b"", ())
 
 
 class Attempt:
     __slots__ = (
         "_handler",
+        "_has_committed",
+        "_is_closing",
+        "_result",
         "_runner",
         "_thread_call",
         "_timeout",
+        "_was_pressed",
         "context",
         "deadline",
         "error",
@@ -63,6 +93,7 @@ class Attempt:
         "started_at",
         "stop_reason",
         "stopped_at",
+        "subprocesses",
         "task",
         "token",
         "verdict",
@@ -89,6 +120,9 @@ class Attempt:
         self.verdict = _SUCCEEDED
         self.error: BaseException | None = None
         self.settlement: Settlement | None = None  # set once it has ended
+        self.subprocesses: Subprocesses | None = None
+        self._is_closing = self._has_committed = self._was_pressed = False
+        self._result: _Result | None = None
 
     def __str__(self) -> str:
         return printable(f"{self.context.name} (job {self.job.id})")
@@ -116,6 +150,7 @@ class Attempt:
             self._settle(self._judge_unknown())
             return
         self.task = asyncio.current_task()
+        current_attempt.set(self)
         if self._timeout:
             self.deadline = time.monotonic() + self._timeout
             set_deadline(self.context, time.time() + self._timeout)
@@ -135,28 +170,65 @@ class Attempt:
                     value = await call(payload, self.context)
                 else:
                     value = await self._call_in_thread(call, payload)
-                if value is not None and inspect.iscoroutine(value):
-                    value.close()
-                    raise Permanent(_UNAWAITED)
-        except GeneratorExit:
-            raise  # the loop is gone, and the lease will bring the job back
+                if self._result is None and (value is not None or handler.entry.result is not None):
+                    self.accept(value)
         except BaseException as error:
+            if isinstance(error, GeneratorExit) and not self._is_being_run():
+                raise  # the loop is gone, and the lease will bring the job back
             self.error = error
 
+        if self.error is None and (self.stop_reason is None or self._has_committed):
+            self._succeed()
+        else:
+            await self._end_badly()
+        if self.subprocesses is not None:
+            self.subprocesses.release()
+
+    def accept(self, result: object) -> None:
+        """Encode the handler's result. One that is unusable would be so in any other attempt."""
+        assert self._handler is not None
+        entry = self._handler.entry
+        if inspect.iscoroutine(result):
+            result.close()
+            raise Permanent(_UNAWAITED)
+        if self.context.cancelled and not self._has_committed:
+            return  # it will be ignored, so it is no fault if it is half made
+        if entry.result is None:
+            self._result = _NO_RESULT
+            return
         try:
-            if self.stop_reason is not None:
-                self.give_up()
-            elif self.error is not None:
-                self._settle(self._judge(self.error))
-            elif handler.entry.result is None:
-                fields = (self.job.id, self.token, "succeeded", 0, b"", self._detail({}))
-                self.settlement = tuple.__new__(Settlement, fields)  # quicker than its constructor
-            else:
-                self._succeed(handler, value)
-        except BaseException as error:
-            # The result, or the exception itself, is unusable; another attempt's would be too.
-            self.error = error
-            self._settle(Verdict("failed", error=describe(error)))
+            data, secrets, change = entry.types.result.encode_loosely(
+                result, self._runner.max_result_bytes
+            )
+        except Exception as error:
+            raise Permanent(error) from None
+        if change:  # no reason to fail work that is done
+            self.context.log.warning("the result will not be read unchanged: %s", change)
+        self._result = _Result(data, secrets)
+
+    def is_lease_in_doubt(self) -> bool:
+        return self._runner.leases[self.context.queue].may_have_expired()
+
+    def confirm_lease(self) -> None:
+        """Blocks. Stops the attempt if another worker has taken the job over."""
+        self._runner.leases[self.context.queue].confirm()
+
+    def raise_if_stopped(self) -> None:
+        if self.context.cancelled:
+            reason = self.stop_reason.value if self.stop_reason else "was given up by a middleware"
+            raise AttemptStopped(f"the attempt {reason}")
+
+    @contextmanager
+    def closing_providers(self, error: BaseException | None) -> Iterator[None]:
+        """A commit that has begun is let finish, and then counts, even if a stop came meanwhile."""
+        self._is_closing = True
+        yield
+        self._has_committed = error is None
+
+    def child_processes(self) -> Subprocesses:
+        if self.subprocesses is None:
+            self.subprocesses = Subprocesses(self._runner.subprocess_log)
+        return self.subprocesses
 
     def stop(self, reason: Stop) -> None:
         """Tell the handler to stop, unless it has returned. Any thread may call this."""
@@ -169,20 +241,67 @@ class Attempt:
         if self.task is not None and not self.task.get_loop().is_closed():
             self.task.get_loop().call_soon_threadsafe(self._cancel_task)
 
-    def interrupt_thread(self) -> None:
-        if self._thread_call is not None and not self._thread_call.was_interrupted:
-            self._thread_call.interrupt()
+    def press(self, now: float) -> None:
+        """Use more force on an attempt that was told to stop. Call it often, from any thread."""
+        waited = now - self.stopped_at
+        if self.subprocesses is not None and waited >= INTERRUPT_AFTER:
+            self.subprocesses.terminate()
+        if self._was_pressed or waited < (STOP_GRACE if self._is_closing else INTERRUPT_AFTER):
+            return
+        if self._thread_call is not None:
+            self._was_pressed = self._thread_call.interrupt()
+        elif self._is_closing and self.task and not self.task.get_loop().is_closed():
+            self._was_pressed = True
+            self.task.get_loop().call_soon_threadsafe(self.task.cancel)
 
     def give_up(self) -> None:
         """Settle a stopped attempt, whether or not its handler has returned."""
+        if self._has_committed and self._result is not None:
+            self.error = None
+            self._succeed()
+            return
+        if self.subprocesses is not None:
+            self.subprocesses.kill()
         if self.stop_reason is Stop.TIMEOUT:
             timeout = TimeoutError(f"the attempt took more than {format_duration(self._timeout)}")
             # The traceback of the cancellation shows where the handler was.
-            self.error = timeout.with_traceback(self.error.__traceback__ if self.error else None)
+            where = None if self.error is None else self.error.__traceback__
+            self.error = timeout.with_traceback(where)
             self._settle(self._judge(timeout))
             return
         self.error = None
         self._settle(Verdict("cancelled" if self.stop_reason is Stop.CANCELLED else "interrupted"))
+
+    def _is_being_run(self) -> bool:
+        """False while the garbage collector closes a task whose loop has gone."""
+        assert self.task is not None
+        return asyncio.current_task(self.task.get_loop()) is self.task
+
+    async def _end_badly(self) -> None:
+        try:
+            with suppress(asyncio.CancelledError):
+                if self.stop_reason is None and died_of_a_stop_signal(
+                    self.subprocesses, self.error
+                ):
+                    await self._stop_if_worker_does()
+                if self.stop_reason is not None and self.subprocesses is not None:
+                    await self.subprocesses.end()
+            if self.stop_reason is not None:
+                self.give_up()
+            elif self.error is not None:
+                self._settle(self._judge(self.error))
+        except GeneratorExit:
+            raise
+        except BaseException as error:  # the exception itself is unusable, as another's would be
+            self.error = None
+            self._settle(Verdict("failed", error=describe(error)))
+
+    async def _stop_if_worker_does(self) -> None:
+        """A signal that was sent to the worker's children too is no fault of the job's."""
+        if not self._runner.is_stopping():
+            await asyncio.sleep(_SIGNAL_LAG)
+        if self._runner.is_stopping() and self.stop_reason is None:
+            self.stop_reason = Stop.SHUTDOWN
 
     async def _call_through_middleware(
         self, handler: Handler, call: Call[Any, Any], payload: object
@@ -192,6 +311,7 @@ class Attempt:
 
         async def call_handler() -> object:
             nonlocal result
+            self._is_closing, self._has_committed, self._result = False, False, None
             if handler.is_async:
                 result = await call(payload, self.context)
             else:
@@ -220,24 +340,21 @@ class Attempt:
         finally:
             if thread_call.has_returned:
                 self._thread_call = None
-        if isinstance(thread_call.error, GeneratorExit):  # which would pass for the loop's end
-            raise RuntimeError("the handler raised GeneratorExit") from thread_call.error
         if thread_call.error is not None:
             raise thread_call.error
         return thread_call.value
 
     def _cancel_task(self) -> None:
         # A thread cannot be cancelled, so its task goes on waiting for it.
-        if self.task is not None and self._thread_call is None and self.settlement is None:
+        is_cancellable = self._thread_call is None and not self._is_closing
+        if self.task is not None and is_cancellable and self.settlement is None:
             self.task.cancel()
 
-    def _succeed(self, handler: Handler, value: object) -> None:
-        codec = handler.entry.types.result
-        result, secrets, change = codec.encode_loosely(value, self._runner.max_result_bytes)
-        if change:  # no reason to fail work that is done
-            self.context.log.warning("the result will not be read unchanged: %s", change)
+    def _succeed(self) -> None:
+        data, secrets = self._result or _NO_RESULT
         detail = self._detail({"secrets": secrets} if secrets else {})
-        self.settlement = Settlement(self.job.id, self.token, "succeeded", 0, result, detail)
+        fields = (self.job.id, self.token, "succeeded", 0, data, detail)
+        self.settlement = tuple.__new__(Settlement, fields)  # quicker than its constructor
 
     def _judge(self, error: BaseException) -> Verdict:
         assert self._handler is not None

@@ -67,9 +67,9 @@ class Child:
     def describe_end(self, status: int) -> str:
         if stacks := self._heard.translate(None, READY + FINAL).decode(errors="replace"):
             return (
-                "ran no Python code for a whole lease, and was ended; a handler may have been in "
-                "C code that holds the GIL. Its threads were here:\n"
-                + shorten(stacks.partition("\n")[2].strip(), MAX_TRACEBACK_LENGTH)
+                "ran no Python code for longer than its jobs' timeouts, and was ended; a handler "
+                "may have been in C code that holds the GIL. Its threads were here:\n"
+                + shorten(stacks.strip(), MAX_TRACEBACK_LENGTH)
             )
         if status < 0:
             return f"died of signal {-status} ({signal.strsignal(-status)})"

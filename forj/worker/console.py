@@ -7,12 +7,15 @@ import sys
 import threading
 import time
 import warnings
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TextIO
 
 from forj.core.outcomes import describe
-from forj.core.text import printable
+from forj.core.text import printable, shorten
+from forj.core.tracebacks import format_traceback
+from forj.worker.outlet import Outlet
 
 _OUR_FIELDS = {
     *vars(logging.makeLogRecord({})),
@@ -24,6 +27,7 @@ _OUR_FIELDS = {
     "pid",
 }
 _logger_named = lru_cache(maxsize=256)(logging.getLogger)
+_LONGEST_MESSAGE = 65_536  # characters
 _DIM = "2"
 _COLOURS = {"DEBUG": _DIM, "INFO": "32", "WARNING": "33", "ERROR": "31", "CRITICAL": "1;31"}
 
@@ -33,11 +37,30 @@ class Console(logging.StreamHandler[TextIO]):
 
     def __init__(self, *, as_json: bool, shows_pid: bool) -> None:
         super().__init__()
+        self._outlet = None if sys.stderr is None else Outlet(sys.stderr.fileno())
+        self._encoding = getattr(sys.stderr, "encoding", "utf-8")
         self.setFormatter(_JsonFormatter() if as_json else _TextFormatter(shows_pid=shows_pid))
         # Not yet on the root logger, where it would make the application's basicConfig do nothing.
         logging.lastResort = self
         if as_json:
             _log_what_python_prints()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._outlet is None:
+            return
+        try:
+            text = self.format(record) + "\n"
+            if dropped := self._outlet.dropped:
+                notice = f"{dropped:,} log record(s) were dropped, as nobody was reading the log"
+                fields = {"name": "forj", "levelname": "WARNING", "msg": notice}
+                # The last one that was written may have been cut short.
+                text = f"\n{self.format(logging.makeLogRecord(fields))}\n{text}"
+            self._outlet.write(text.encode(self._encoding, "backslashreplace"))
+        except Exception:
+            self.handleError(record)
+
+    def flush(self) -> None:
+        """Nothing is buffered."""
 
     def take_over(self, level: str | None) -> bool:
         """Print every record from now on, unless the application has set logging up itself."""
@@ -79,9 +102,14 @@ def _is_on_screen(handler: logging.Handler) -> bool:
 
 def _message(record: logging.LogRecord) -> str:
     try:
-        return record.getMessage()
+        return shorten(record.getMessage(), _LONGEST_MESSAGE)
     except Exception as error:
         return f"{record.pathname}:{record.lineno} cannot be logged: {describe(error)}"
+
+
+def _traceback(record: logging.LogRecord) -> str | None:
+    error = record.exc_info[1] if record.exc_info else None
+    return record.exc_text or (None if error is None else format_traceback(error).rstrip())
 
 
 @lru_cache(maxsize=1)
@@ -105,8 +133,8 @@ class _TextFormatter(logging.Formatter):
         if self._shows_pid:
             origin = f"[{record.process}] {origin}"
         text = origin + _message(record)
-        if record.exc_info:
-            text += "\n" + self.formatException(record.exc_info)
+        if traceback := _traceback(record):
+            text += "\n" + traceback
         if record.stack_info:
             text += "\n" + record.stack_info
         # Continuation lines are indented, so that no text can pass for a record of its own.
@@ -129,15 +157,15 @@ class _JsonFormatter(logging.Formatter):
             "pid": record.process,
             "message": _message(record),
         }
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
+        if traceback := _traceback(record):
+            line["traceback"] = traceback
         if record.stack_info:
             line["stack"] = record.stack_info
         extras = {key: value for key, value in vars(record).items() if key not in _OUR_FIELDS}
-        try:
-            return _strict_json(line | extras)
-        except Exception:
-            return _strict_json(line | {str(key): _as_json(extras[key]) for key in extras})
+        with suppress(Exception):
+            if len(text := _strict_json(line | extras)) <= 4 * _LONGEST_MESSAGE:
+                return text
+        return _strict_json(line | {str(key): _as_json(extras[key]) for key in extras})
 
 
 def _strict_json(value: object) -> str:
@@ -146,10 +174,10 @@ def _strict_json(value: object) -> str:
 
 def _as_json(value: object) -> object:
     try:
-        _strict_json(value)
+        text = _strict_json(value)
     except Exception as error:  # NaN, a cycle, or a key that is not text
         return f"(not JSON: {describe(error)})"
-    return value
+    return value if len(text) <= _LONGEST_MESSAGE else shorten(text, _LONGEST_MESSAGE)
 
 
 def _log_what_python_prints() -> None:

@@ -1,7 +1,9 @@
 """Why a worker cannot go on."""
 
+import sys
+
 from forj.core.durations import format_duration
-from forj.core.errors import ForjError
+from forj.core.errors import ConfigError, ForjError
 from forj.core.outcomes import describe
 
 
@@ -21,4 +23,19 @@ def teardown_overrun(budget: float) -> WorkerFailed:
     return WorkerFailed(
         f"providers and services did not close within {format_duration(budget)}; "
         "speed up their teardown, or raise APP_SHUTDOWN_TIMEOUT"
+    )
+
+
+def refuse_green_threads() -> None:
+    """A worker keeps its leases and deadlines in real threads, and would hang without them."""
+    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    if gevent and gevent.is_anything_patched():
+        library = "gevent"
+    elif eventlet and eventlet.is_monkey_patched("thread"):
+        library = "eventlet"
+    else:
+        return
+    raise ConfigError(
+        f"{library} has monkey-patched this process, and a worker cannot run in such a one; patch "
+        "only in the web server's entry point, and not in a module that handlers import"
     )

@@ -7,11 +7,15 @@ from contextlib import suppress
 
 from forj.core.errors import ForjError, QueueUnavailable
 from forj.worker.lane import Lane
+from forj.worker.standby.client import Standby
 
 
-def keep_leases(lanes: list[Lane], lease: float, stop: threading.Event) -> None:
-    while not stop.wait(min(lease / 12, 0.25)):
+def keep_leases(lanes: list[Lane], lease: float, standby: Standby, stop: threading.Event) -> None:
+    while not stop.is_set():
+        began = time.monotonic()
         _renew(lanes)
+        standby.renewals[lanes[0]] = began
+        stop.wait(min(lease / 12, 0.25))
 
 
 def _renew(lanes: list[Lane]) -> None:

@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import time
+from contextlib import suppress
 from functools import partial
 
 from forj.client.tracing import is_tracing
@@ -70,6 +71,7 @@ class Lane:
         self._inlines: set[Inline[Exchange, tuple[Exchange, list[Attempt]]]] = set()
         self._lease, self._lease_millis = lease, to_millis(lease)
         self._runner = runner
+        runner.leases[queue.name] = self
         self._outages = outages
         self._tokens = (f"{worker_name}/{number}" for number in itertools.count(1))
         self._renew_every = min(lease / 3, 0.5)  # it also carries cancellations and progress
@@ -157,6 +159,15 @@ class Lane:
             for lease in renewal.cancelled:
                 attempts[lease].stop(Stop.CANCELLED)
         self._renewed_at = now
+
+    def may_have_expired(self) -> bool:
+        """Whether the process has stood still, or lost the store, for most of a lease."""
+        return time.monotonic() > self._renewed_at + self._lease * 0.9
+
+    def confirm(self) -> None:
+        """Blocks. Where the store cannot say, the jobs count as held: they run at least once."""
+        with suppress(QueueUnavailable):
+            self.renew_if_due()
 
     def hand_back_all(self) -> None:
         """Blocks. Settles every held job from another thread, when the loop cannot."""

@@ -7,9 +7,9 @@ once, and a second signal would cut the drain short. It closes even if the super
 import faulthandler
 import logging
 import os
+import signal
 import socket
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -26,9 +26,6 @@ HAND_BACK = b"h"
 READY = b"\x01"
 FINAL = b"\x02"  # this process is not to be replaced
 
-_TICK = 0.5
-_STANDSTILL_GRACE = 2.0
-
 
 class Link:
     def __init__(
@@ -39,10 +36,9 @@ class Link:
         self.is_first = seat == generation == 1
         # Until there is a worker there is nothing to drain, and an import may take long.
         self.on_stop: Callable[[bool], None] = lambda at_once: os._exit(0)
-        self._longest_standstill: float | None = None
         self._socket = socket.socket(fileno=descriptor)
         self._socket.set_inheritable(False)
-        self._socket.settimeout(_TICK)
+        self._socket.setblocking(True)
         threading.Thread(target=self._listen, name="forj-link", daemon=True).start()
 
     @classmethod
@@ -51,10 +47,9 @@ class Link:
         text = os.environ.pop(LINK_VARIABLE, None)
         return cls(*map(int, text.split())) if text else None
 
-    def say_ready(self, lease: float) -> None:
-        # After a lease without renewal its jobs are no longer its own.
-        self._longest_standstill = lease + _STANDSTILL_GRACE
-        self._prove_life()
+    def say_ready(self) -> None:
+        # The standby ends a process that stands still with this signal, which needs no GIL.
+        faulthandler.register(signal.SIGVTALRM, self._socket.fileno(), chain=True)
         self._say(READY)
 
     def say_final(self) -> None:
@@ -66,23 +61,7 @@ class Link:
 
     def _listen(self) -> None:
         with suppress(ConnectionError):
-            while order := self._next_order():
+            while order := self._socket.recv(1):
                 self.on_stop(order == HAND_BACK)
         log.warning("the supervisor is gone, so this process is stopping")
         self.on_stop(False)
-        while True:
-            self._prove_life()
-            time.sleep(_TICK)
-
-    def _next_order(self) -> bytes:
-        while True:
-            self._prove_life()
-            with suppress(TimeoutError):
-                return self._socket.recv(1)
-
-    def _prove_life(self) -> None:
-        """Put off a timer that ends the process. It needs no GIL, which C code may be holding."""
-        if self._longest_standstill is not None:
-            faulthandler.dump_traceback_later(
-                self._longest_standstill, exit=True, file=self._socket.fileno()
-            )

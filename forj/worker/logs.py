@@ -1,11 +1,14 @@
 """What a worker says of each attempt."""
 
 import logging
+import threading
 import time
+from collections.abc import Callable
 
 from forj.core.context import log_fields
 from forj.core.durations import format_duration
 from forj.core.text import printable
+from forj.core.tracebacks import format_traceback
 from forj.worker.attempt import Attempt
 
 log = logging.getLogger("forj.worker")
@@ -44,6 +47,8 @@ def log_outcome(attempt: Attempt) -> None:
     exc_info = None if cause is None else (type(cause), cause, cause.__traceback__)
     # As `log.log` would, but for its search of the stack, which would always end here.
     record = log.makeRecord(log.name, level, __file__, 0, _LINE, arguments, exc_info, "log_outcome")
+    if cause is not None:  # which spares any formatter an exception of any size
+        record.exc_text = format_traceback(cause).rstrip()
     vars(record).update(
         log_fields(context), outcome=outcome, duration_s=round(took, 6), error=error
     )
@@ -53,3 +58,10 @@ def log_outcome(attempt: Attempt) -> None:
 def _is_unplanned(attempt: Attempt) -> bool:
     """A traceback helps where the budget ran out, and is noise where failing was the plan."""
     return attempt.job.attempt > attempt.job.header.retries
+
+
+def without_waiting(write: Callable[[], object], patience: float = 0.5) -> None:
+    """For a thread that must go on, even if nobody reads the log and writing to it blocks."""
+    thread = threading.Thread(target=write, name="forj-log", daemon=True)
+    thread.start()
+    thread.join(patience)

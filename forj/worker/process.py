@@ -10,13 +10,14 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from forj.core.errors import ForjError, exit_status
 from forj.queues.manager import QueueManager
 from forj.worker.failures import ServiceFailed, WorkerFailed, teardown_overrun
 from forj.worker.link import Link
-from forj.worker.logs import log_outcome
+from forj.worker.logs import log_outcome, without_waiting
 from forj.worker.options import WorkerOptions
 from forj.worker.registry import Registry
 from forj.worker.worker import Worker
@@ -45,7 +46,7 @@ def run_process(
         if link is None or link.is_first:
             announce()
         if link is not None:
-            link.say_ready(manager.settings.lease)
+            link.say_ready()
 
     async def main() -> int:
         worker = Worker(
@@ -84,6 +85,7 @@ def run_process(
             with suppress(SystemExit, KeyboardInterrupt):
                 runner.get_loop().run_until_complete(task)
         manager.close()
+        _flush_output()  # now, while the signal thread can still end an exit that this blocks
         return task.result()
 
 
@@ -103,11 +105,15 @@ def _report(error: BaseException) -> int:
     return exit_status(error)
 
 
-def _exit_now(status: int) -> NoReturn:
+def _flush_output() -> None:
     with suppress(Exception):
-        logging.shutdown()
         sys.stdout.flush()
         sys.stderr.flush()
+
+
+def _exit_now(status: int) -> NoReturn:
+    without_waiting(logging.shutdown)
+    without_waiting(_flush_output)
     os._exit(status)
 
 
@@ -130,7 +136,9 @@ class _SignalWatch:
         signal.set_wakeup_fd(self._writer.fileno(), warn_on_full_buffer=False)
         for number in _SIGNALS:
             signal.signal(number, lambda heard, _: self._writer.send(bytes([heard + _BY_HANDLER])))
-        os.register_at_fork(after_in_child=_restore_signals)
+        os.register_at_fork(
+            before=_hold_signals, after_in_parent=_release_signals, after_in_child=_reset_signals
+        )
         threading.Thread(target=self._watch, name="forj-signals", daemon=True).start()
 
     def _watch(self) -> None:
@@ -144,9 +152,10 @@ class _SignalWatch:
                         if counts[way] > counts[1 - way]:
                             self._on_signal(signal.Signals(number), is_first=counts[way] == 1)
         if self.exit_status is not None:
-            log.warning("exiting under a thread or task that the application left running")
+            reason = "exiting under a thread or task that the application left running"
+            without_waiting(partial(log.warning, "%s", reason))
             _exit_now(self.exit_status)
-        log.error("%s", teardown_overrun(self._teardown_budget))
+        without_waiting(partial(log.error, "%s", teardown_overrun(self._teardown_budget)))
         self._worker.hand_back()
         _exit_now(1)
 
@@ -155,11 +164,24 @@ class _SignalWatch:
             _exit_now(self.exit_status)
         self._worker.stop(at_once=not is_first)
         action = "claiming no more jobs" if is_first else "handing back the running jobs"
-        log.info("%s: %s", number.name, action)
+        without_waiting(partial(log.info, "%s: %s", number.name, action), patience=0.1)
 
 
-def _restore_signals() -> None:
-    """A handler's child process must die of SIGTERM, and not pass it on to the worker."""
+# A handler's child must die of SIGTERM, and not write it to the wake-up socket that it shares with
+# the worker. One can come before the child's hook has run, so signals are held back across a fork.
+_forking = threading.local()
+
+
+def _hold_signals() -> None:
+    _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
+
+
+def _release_signals() -> None:
+    signal.pthread_sigmask(signal.SIG_SETMASK, getattr(_forking, "mask", ()))
+
+
+def _reset_signals() -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    _release_signals()

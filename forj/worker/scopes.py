@@ -1,7 +1,8 @@
 """Scopes hold what providers open, and close it in reverse.
 
 A teardown sees the handler's exception but cannot swallow it: a provider that rolls back and
-forgets to re-raise must not turn a failed job into a success.
+forgets to re-raise must not turn a failed job into a success. It also sees one
+whenever the attempt will not count, so that it commits only work that does.
 """
 
 import asyncio
@@ -18,12 +19,26 @@ from contextlib import (
 )
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Any, Final, Self, TypeVar
+from typing import Any, Final, Protocol, Self, TypeVar
 
 T = TypeVar("T")
 
 # In a handler's thread: the loop of the worker that it belongs to.
 worker_loop: ContextVar[asyncio.AbstractEventLoop] = ContextVar("worker_loop")
+
+
+class ScopedAttempt(Protocol):
+    """What a job's scope asks of its attempt."""
+
+    def accept(self, result: object) -> None: ...
+    def is_lease_in_doubt(self) -> bool: ...
+    def confirm_lease(self) -> None: ...
+    def closing_providers(self, error: BaseException | None) -> AbstractContextManager[None]: ...
+    def raise_if_stopped(self) -> None: ...
+
+
+# Set in a handler's task, and so in its thread.
+current_attempt: ContextVar[ScopedAttempt] = ContextVar("current_attempt")
 
 
 class Unset(enum.Enum):
@@ -60,6 +75,12 @@ class _SyncEntering:
     def enter_generator(self, generator: Iterator[T]) -> T:
         return self.enter_context(_managed(generator))
 
+    def accept(self, result: T) -> T:
+        """Pass the handler's result on, or refuse it while providers are open."""
+        if (attempt := current_attempt.get(None)) is not None:
+            attempt.accept(result)
+        return result
+
 
 class AsyncScope(_SyncEntering):
     """For a worker's lifetime, or one attempt of an async handler."""
@@ -90,7 +111,17 @@ class AsyncScope(_SyncEntering):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        await self._stack.__aexit__(kind, error, traceback)
+        if (attempt := current_attempt.get(None)) is None:
+            await self._stack.__aexit__(kind, error, traceback)
+            return
+        with attempt.closing_providers(error):
+            if error is not None:
+                await self._stack.__aexit__(kind, error, traceback)
+                return
+            async with self._stack:
+                if attempt.is_lease_in_doubt():
+                    await asyncio.to_thread(attempt.confirm_lease)
+                attempt.raise_if_stopped()
 
 
 class Scope(_SyncEntering):
@@ -122,7 +153,17 @@ class Scope(_SyncEntering):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        self._stack.__exit__(kind, error, traceback)
+        if (attempt := current_attempt.get(None)) is None:
+            self._stack.__exit__(kind, error, traceback)
+            return
+        with attempt.closing_providers(error):
+            if error is not None:
+                self._stack.__exit__(kind, error, traceback)
+                return
+            with self._stack:
+                if attempt.is_lease_in_doubt():
+                    attempt.confirm_lease()
+                attempt.raise_if_stopped()
 
 
 @contextmanager

@@ -8,14 +8,13 @@ from typing import Any
 from forj.core.manifest import DEFAULT_TIMEOUT
 from forj.queues.manager import QueueManager
 from forj.worker.application import Application
-from forj.worker.attempt import Attempt, Runner, Stop
+from forj.worker.attempt import STOP_GRACE, Attempt, Runner, Stop
 from forj.worker.chores import Chores
 from forj.worker.lane import Lane, new_worker_name
 from forj.worker.logs import log_outcome
 from forj.worker.outages import OutageLog
 from forj.worker.registry import Registry
 from forj.worker.threads import HandlerThreads
-from forj.worker.watchdog import INTERRUPT_AFTER, STOP_GRACE
 
 _TICK = 0.02
 
@@ -106,5 +105,4 @@ class Stepper:
             await asyncio.wait([task], timeout=_TICK)
             self.pass_time(0)
             lane.renew_if_due()  # which brings cancellations, and stores progress
-            if time.monotonic() >= attempt.stopped_at + INTERRUPT_AFTER:
-                attempt.interrupt_thread()
+            attempt.press(time.monotonic())

@@ -36,12 +36,16 @@ class ThreadCall:
         self._lock = threading.Lock()
         self._thread: int | None = None
 
-    def interrupt(self) -> None:
-        """Takes effect at the next Python instruction, so not in C code or a blocking call."""
+    def interrupt(self) -> bool:
+        """Takes effect at the next Python instruction, so not in C code or a blocking call.
+
+        Returns False if the call is not running.
+        """
         with self._lock:
             if self._thread is not None:
                 self.was_interrupted = True
                 _raise_in(self._thread, ctypes.py_object(Interrupted))
+            return self.was_interrupted
 
     def run(self) -> None:
         try:

@@ -8,13 +8,11 @@ import time
 import traceback
 from collections.abc import Callable
 
-from forj.worker.attempt import Attempt, Stop
+from forj.worker.attempt import STOP_GRACE, Attempt, Stop
 from forj.worker.keeper import hand_back
 from forj.worker.slots import Slots
 
 _TICK = 0.05
-INTERRUPT_AFTER = 0.5  # for a sync handler to see `ctx.cancelled` by itself
-STOP_GRACE = 2.0  # for a stopped handler to clean up
 
 
 class Watchdog:
@@ -46,6 +44,8 @@ class Watchdog:
             overdue = []
             for slots in self._groups:
                 for attempt in slots.running:
+                    if attempt.subprocesses is not None:
+                        attempt.subprocesses.forget_ended()
                     if now >= attempt.deadline:
                         attempt.stop(Stop.TIMEOUT)
                     if attempt.stop_reason is not None:
@@ -64,8 +64,7 @@ class Watchdog:
         self._asked_at = math.inf
 
     def _press(self, slots: Slots, attempt: Attempt, now: float) -> None:
-        if now >= attempt.stopped_at + INTERRUPT_AFTER:
-            attempt.interrupt_thread()
+        attempt.press(now)
         if now >= attempt.stopped_at + STOP_GRACE and attempt.has_slot and self._asked_at > now:
             self._loop.call_soon_threadsafe(self._set_aside, slots, attempt)
 

@@ -14,14 +14,14 @@ from forj.core.probes import PROBE
 from forj.queues.manager import QueueManager
 from forj.queues.store import patiently
 from forj.worker.application import Application
-from forj.worker.attempt import Attempt, Runner, Stop
+from forj.worker.attempt import STOP_GRACE, Attempt, Runner, Stop
 from forj.worker.burst import until_done
 from forj.worker.chores import Chores
-from forj.worker.failures import WorkerFailed
+from forj.worker.failures import WorkerFailed, refuse_green_threads
 from forj.worker.keeper import hand_back, keep_leases, outlast_stragglers
 from forj.worker.lane import Lane, new_worker_name
 from forj.worker.listener import Listener
-from forj.worker.logs import log_outcome
+from forj.worker.logs import log_outcome, without_waiting
 from forj.worker.options import WorkerOptions
 from forj.worker.outages import OutageLog
 from forj.worker.parts import Parts
@@ -30,9 +30,11 @@ from forj.worker.probe import ProbeHandler
 from forj.worker.registry import Registry
 from forj.worker.scheduler import keep_schedules
 from forj.worker.slots import Allowance, Slots
+from forj.worker.standby.client import Standby
+from forj.worker.subprocesses import track_subprocesses
 from forj.worker.sweeper import Sweeper
 from forj.worker.threads import HandlerThreads
-from forj.worker.watchdog import STOP_GRACE, Watchdog
+from forj.worker.watchdog import Watchdog
 
 log = logging.getLogger("forj.worker")
 
@@ -58,6 +60,7 @@ class Worker:
         self.has_stragglers = False  # whether any of the application's code may still be running
         self.has_finished_burst = False
         self.teardown_deadline = math.inf
+        refuse_green_threads()
         self._settings = settings = manager.settings
         self._manager = manager
         self._options = options
@@ -69,6 +72,7 @@ class Worker:
         queues = [manager.queue(name) for name in dict.fromkeys(options.queues or settings.queues)]
         self._application = Application(manager, registry, self._fail)
         name, outages = new_worker_name(), OutageLog()
+        self._standby = Standby(name, queues, settings, options)
         probe = ProbeHandler(manager, name, lambda: self._allowance.is_stopping)
         self._runner = Runner(
             {**self._application.handlers, PROBE: probe},
@@ -76,6 +80,8 @@ class Worker:
             threads := HandlerThreads(),
             options.timeout,
             settings.max_payload_bytes,
+            lambda: self._allowance.is_stopping,
+            self._standby,
         )
         chores = partial(Chores, manager=manager, application=self._application, threads=threads)
         self._lanes = [
@@ -146,15 +152,21 @@ class Worker:
 
     async def _open(self, on_ready: Callable[[], None]) -> None:
         await self._check_stores()
+        self._standby.start()
         queues = {lane.queue.name for lane in self._lanes}
         await self._application.open(queues, with_services=self._options.hosts_services)
         outbox_tables = await self._application.open_outbox()
+        refuse_green_threads()  # a provider may have patched
+        track_subprocesses()
+        self._standby.report()  # before any handler can take the GIL
+        self._parts.start_thread("standby", self._standby.keep_informed)
         self._presence.register()
         on_ready()
         self._application.start_services()
         for store in {lane.queue.store for lane in self._lanes}:
             lanes = [lane for lane in self._lanes if lane.queue.store is store]
-            self._parts.start_thread("leases", partial(keep_leases, lanes, self._settings.lease))
+            keep = partial(keep_leases, lanes, self._settings.lease, self._standby)
+            self._parts.start_thread("leases", keep)
             Listener(lanes, self._wake).start(self._parts)
         for slots in self._groups:
             self._parts.start_task("slots", slots.pump())
@@ -235,6 +247,7 @@ class Worker:
 
     def _release(self) -> None:
         self._parts.close()
+        self._standby.close()
         self._presence.close()
         self._runner.threads.close()
         if self._on_stuck is None and any(lane.held for lane in self._lanes):
@@ -286,7 +299,7 @@ class Worker:
         log.error("%s has not stopped when told to; %s", attempt, remedy)
 
     def _on_hung_loop(self, reason: str) -> None:
-        log.critical("%s", reason)
+        without_waiting(partial(log.critical, "%s", reason))
         self._fail(WorkerFailed(reason))
         if self._on_stuck is not None:
             self._on_stuck()

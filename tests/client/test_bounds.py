@@ -10,7 +10,8 @@ import forj
 from forj import Status
 from forj.core import bounds
 from forj.core.codec import Codec
-from forj.core.outcomes import describe, format_traceback
+from forj.core.outcomes import describe
+from forj.core.tracebacks import format_traceback
 from tests.support.stores import on_durable_stores
 
 

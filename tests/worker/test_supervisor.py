@@ -119,7 +119,7 @@ def test_a_handler_that_will_not_stop_costs_its_process_and_one_attempt(lab, ste
 
 
 def test_a_process_whose_gil_is_held_ends_also_without_its_supervisor(lab):
-    handle = lab.jobs.stuck_gil.dispatch()
+    handle = lab.jobs.stuck_gil.dispatch(timeout="1s")
     supervisor = lab.start("worker", "--processes", "1", env={"QUEUE_LEASE": "500ms"})
     _, second = pids(lab, 2)
     assert lab.outcomes(handle) == [(1, "lost")]

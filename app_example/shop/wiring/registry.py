@@ -92,12 +92,14 @@ async def bind_reports_generate(
                 connection = attempt.enter_context(
                     provide_connection(settings=settings),
                 )
-            return generate_report(
-                payload=payload,
-                ctx=ctx,
-                database=connection,
-                settings=settings,
-                jobs=providers.sync_jobs,
+            return attempt.accept(
+                generate_report(
+                    payload=payload,
+                    ctx=ctx,
+                    database=connection,
+                    settings=settings,
+                    jobs=providers.sync_jobs,
+                ),
             )
 
     return call

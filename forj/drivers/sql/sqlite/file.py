@@ -5,9 +5,11 @@ import os
 import shutil
 import sqlite3
 import time
-from contextlib import AbstractContextManager, closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+from forj.core.durations import to_millis
 from forj.core.errors import ForjError, Outage, QueueUnavailable, StoreFull
 from forj.core.files import make_state_folder
 from forj.core.forks import notice_fork
@@ -22,6 +24,11 @@ log = logging.getLogger("forj")
 _WORKERS_SPACE = 32 * 2**20
 _LARGEST_CHECKED = 16 * 2**20  # a file up to this size is checked whole before it is written to
 _WAIT_TO_BE_ALONE = 0.1
+_LONGEST_WRITE = 0.5
+_EXTEND_LEASES = (
+    "UPDATE forj_jobs SET position = position + ? "
+    "WHERE queue IN (SELECT queue FROM forj_counts) AND state = 'running'"
+)
 
 
 class SqliteDatabase(MemoryDatabase):
@@ -151,15 +158,19 @@ class SqliteDatabase(MemoryDatabase):
             self._path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False
         )
 
-    def _writing(
-        self, connection: sqlite3.Connection, access: Access
-    ) -> AbstractContextManager[None]:
+    @contextmanager
+    def _writing(self, connection: sqlite3.Connection, access: Access) -> Iterator[None]:
         if access == "dispatch":
             self._check_space(connection)
         if access != self._access:
             connection.execute(f"PRAGMA synchronous = {'NORMAL' if access == 'write' else 'FULL'}")
             self._access = access
-        return self._lock.held(LOCK_TIMEOUT)
+        with self._lock.held(LOCK_TIMEOUT) as since:
+            yield
+            # If this process has stood still with the lock, nobody could renew a lease meanwhile.
+            while (stall := time.monotonic() - since) > _LONGEST_WRITE:
+                since += stall
+                connection.execute(_EXTEND_LEASES, (to_millis(stall),))
 
     def _check_space(self, connection: sqlite3.Connection) -> None:
         """Claiming and settling write too, so producers must not take the last of the disk."""

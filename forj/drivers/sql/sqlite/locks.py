@@ -22,11 +22,13 @@ class WriteLock:
         self._file: int | None = None
 
     @contextmanager
-    def held(self, timeout: float) -> Iterator[None]:
+    def held(self, timeout: float) -> Iterator[float]:
+        """Yields the monotonic time from which it has been held."""
         if self._file is None:
             self._file = os.open(self.path, os.O_RDONLY | os.O_CREAT, 0o666)
         give_up_at = time.monotonic() + timeout
         while True:
+            tried_at = time.monotonic()
             try:
                 fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 break
@@ -35,7 +37,7 @@ class WriteLock:
                     raise TimeoutError(f"no turn to write in {timeout:g}s") from None
                 time.sleep(random.uniform(0.0002, 0.002))
         try:
-            yield
+            yield tried_at
         finally:
             fcntl.flock(self._file, fcntl.LOCK_UN)
 

@@ -1,0 +1,178 @@
+"""Keeps track of the programs that a handler starts, so that they end when its attempt is stopped.
+
+Each gets a session of its own. So Ctrl-C in the worker's terminal does not reach it, and one signal
+reaches it together with all that it has started in turn. Python has no hook for this, so the ways
+to start a program are wrapped. Outside an attempt they behave as ever.
+"""
+
+import asyncio
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, wraps
+from typing import Any, Protocol
+
+from forj.worker.scopes import current_attempt
+
+_KILL_AFTER = 1.0  # seconds from SIGTERM to SIGKILL
+_SIGNALLED = (-signal.SIGINT, -signal.SIGTERM, 128 + signal.SIGINT, 128 + signal.SIGTERM)
+
+
+class SubprocessLog(Protocol):
+    """Is told of them, to end them if the worker dies. A target is what `os.kill` takes."""
+
+    def started(self, target: int) -> None: ...
+    def released(self, target: int) -> None: ...
+
+
+class Subprocesses:
+    """One attempt's. Several threads use it, so each walks only a copy."""
+
+    def __init__(self, log: SubprocessLog | None) -> None:
+        self.was_signalled = self.has_forked = False
+        self._log = log
+        self._polls: dict[int, Callable[[], int | None]] = {}  # by target; each gives its status
+        self._terminated_at: float | None = None
+
+    def add(self, pid: int, poll: Callable[[], int | None]) -> None:
+        target = -pid  # its whole group, unless the caller has put it in another's
+        with suppress(ProcessLookupError):
+            target = -pid if os.getpgid(pid) == pid else pid
+        self._polls[target] = poll
+        if self._log is not None:
+            self._log.started(target)
+
+    def forget_ended(self) -> None:
+        """Call it often, since the system gives their ids out again."""
+        for target, poll in list(self._polls.items()):
+            status = poll()
+            self.was_signalled |= status in _SIGNALLED
+            if not _signal(target, 0) and status is not None:
+                self._forget(target)
+
+    def terminate(self) -> None:
+        """Ask them to end; and once that is a while ago, kill them."""
+        if self._terminated_at is None:
+            self._terminated_at = time.monotonic()
+            for target in list(self._polls):
+                _signal(target, signal.SIGTERM)
+        elif time.monotonic() >= self._terminated_at + _KILL_AFTER:
+            self.kill()
+
+    def kill(self) -> None:
+        for target in list(self._polls):
+            _signal(target, signal.SIGKILL)
+
+    async def end(self) -> None:
+        """Returns once they are gone, or have been killed."""
+        self.terminate()
+        assert self._terminated_at is not None
+        while self._polls and time.monotonic() < self._terminated_at + _KILL_AFTER:
+            await asyncio.sleep(0.01)
+            self.forget_ended()
+        self.kill()
+
+    def release(self) -> None:
+        """The attempt is over. What one that was not stopped has left running, it has meant to."""
+        for target in list(self._polls):
+            self._forget(target)
+
+    def _forget(self, target: int) -> None:
+        if self._polls.pop(target, None) and self._log is not None:
+            self._log.released(target)
+
+
+def _signal(target: int, number: int) -> bool:
+    try:
+        os.kill(target, number)
+    except OSError:
+        return False
+    return True
+
+
+def died_of_a_stop_signal(children: Subprocesses | None, error: BaseException | None) -> bool:
+    """Whether an attempt may have failed only because SIGINT or SIGTERM reached a child of its."""
+    if type(error).__name__ == "BrokenProcessPool":
+        return True
+    if children is None:
+        return False
+    children.forget_ended()
+    return children.was_signalled or children.has_forked
+
+
+def track_subprocesses() -> None:
+    _wrap_standard_library(os.getpid())
+    if uvloop := sys.modules.get("uvloop"):
+        _wrap_uvloop(uvloop.Loop)
+
+
+_worker_pid: int | None = None
+
+
+def _of_current_attempt() -> Subprocesses | None:
+    attempt: Any = current_attempt.get(None)
+    if attempt is None or attempt.settlement is not None or os.getpid() != _worker_pid:
+        return None
+    children: Subprocesses = attempt.child_processes()
+    return children
+
+
+def _in_own_session(options: dict[str, Any]) -> dict[str, Any]:
+    has_own_plan = options.get("preexec_fn") or options.get("process_group") is not None
+    return options if has_own_plan else options | {"start_new_session": True}
+
+
+@cache
+def _wrap_standard_library(pid: int) -> None:
+    global _worker_pid
+    is_wrapped, _worker_pid = _worker_pid is not None, pid
+    if is_wrapped:  # by the process that this one was forked from
+        return
+    start, system = subprocess.Popen.__init__, os.system
+
+    @wraps(start)
+    def start_tracked(self: "subprocess.Popen[Any]", *arguments: Any, **options: Any) -> None:
+        children = _of_current_attempt()
+        start(self, *arguments, **(_in_own_session(options) if children else options))
+        if children:
+            children.add(self.pid, self.poll)
+
+    @wraps(system)
+    def system_tracked(command: Any) -> int:
+        """The C function would also make the whole worker deaf to Ctrl-C."""
+        if _of_current_attempt() is None:
+            return system(command)
+        status = subprocess.call(os.fspath(command), shell=True, close_fds=False)
+        return -status if status < 0 else status << 8
+
+    def note_fork() -> None:
+        if children := _of_current_attempt():
+            children.has_forked = True
+
+    subprocess.Popen.__init__ = start_tracked  # type: ignore[method-assign]
+    os.system = system_tracked
+    os.register_at_fork(before=note_fork)
+
+
+@cache
+def _wrap_uvloop(loop_class: Any) -> None:
+    """It starts programs by itself, and not through `subprocess`."""
+
+    def tracked(start: Any) -> Any:
+        async def start_tracked(*arguments: Any, **options: Any) -> Any:
+            if (children := _of_current_attempt()) is None:
+                return await start(*arguments, **options)
+            has_forked = children.has_forked
+            transport, protocol = await start(*arguments, **_in_own_session(options))
+            children.has_forked = has_forked  # uvloop runs the fork hooks
+            children.add(transport.get_pid(), transport.get_returncode)
+            return transport, protocol
+
+        return start_tracked
+
+    loop_class.subprocess_exec = tracked(loop_class.subprocess_exec)
+    loop_class.subprocess_shell = tracked(loop_class.subprocess_shell)
