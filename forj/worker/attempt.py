@@ -150,7 +150,7 @@ class Attempt:
             self._settle(self._judge_unknown())
             return
         self.task = asyncio.current_task()
-        current_attempt.set(self)
+        as_current = current_attempt.set(self)
         if self._timeout:
             self.deadline = time.monotonic() + self._timeout
             set_deadline(self.context, time.time() + self._timeout)
@@ -176,6 +176,7 @@ class Attempt:
             if isinstance(error, GeneratorExit) and not self._is_being_run():
                 raise  # the loop is gone, and the lease will bring the job back
             self.error = error
+        current_attempt.reset(as_current)  # or the task and this would keep each other alive
 
         if self.error is None and (self.stop_reason is None or self._has_committed):
             self._succeed()

@@ -35,21 +35,21 @@ class Subprocesses:
     def __init__(self, log: SubprocessLog | None) -> None:
         self.was_signalled = self.has_forked = False
         self._log = log
-        self._polls: dict[int, Callable[[], int | None]] = {}  # by target; each gives its status
+        self._statuses: dict[int, Callable[[], int | None]] = {}  # by target
         self._terminated_at: float | None = None
 
-    def add(self, pid: int, poll: Callable[[], int | None]) -> None:
+    def add(self, pid: int, read_status: Callable[[], int | None]) -> None:
         target = -pid  # its whole group, unless the caller has put it in another's
         with suppress(ProcessLookupError):
             target = -pid if os.getpgid(pid) == pid else pid
-        self._polls[target] = poll
+        self._statuses[target] = read_status
         if self._log is not None:
             self._log.started(target)
 
     def forget_ended(self) -> None:
         """Call it often, since the system gives their ids out again."""
-        for target, poll in list(self._polls.items()):
-            status = poll()
+        for target, read_status in list(self._statuses.items()):
+            status = read_status()
             self.was_signalled |= status in _SIGNALLED
             if not _signal(target, 0) and status is not None:
                 self._forget(target)
@@ -58,31 +58,31 @@ class Subprocesses:
         """Ask them to end; and once that is a while ago, kill them."""
         if self._terminated_at is None:
             self._terminated_at = time.monotonic()
-            for target in list(self._polls):
+            for target in list(self._statuses):
                 _signal(target, signal.SIGTERM)
         elif time.monotonic() >= self._terminated_at + _KILL_AFTER:
             self.kill()
 
     def kill(self) -> None:
-        for target in list(self._polls):
+        for target in list(self._statuses):
             _signal(target, signal.SIGKILL)
 
     async def end(self) -> None:
         """Returns once they are gone, or have been killed."""
         self.terminate()
         assert self._terminated_at is not None
-        while self._polls and time.monotonic() < self._terminated_at + _KILL_AFTER:
+        while self._statuses and time.monotonic() < self._terminated_at + _KILL_AFTER:
             await asyncio.sleep(0.01)
             self.forget_ended()
         self.kill()
 
     def release(self) -> None:
         """The attempt is over. What one that was not stopped has left running, it has meant to."""
-        for target in list(self._polls):
+        for target in list(self._statuses):
             self._forget(target)
 
     def _forget(self, target: int) -> None:
-        if self._polls.pop(target, None) and self._log is not None:
+        if self._statuses.pop(target, None) and self._log is not None:
             self._log.released(target)
 
 
@@ -139,7 +139,8 @@ def _wrap_standard_library(pid: int) -> None:
         children = _of_current_attempt()
         start(self, *arguments, **(_in_own_session(options) if children else options))
         if children:
-            children.add(self.pid, self.poll)
+            # Not `poll`, which would take the exit status away from asyncio's own watcher.
+            children.add(self.pid, lambda: self.returncode)
 
     @wraps(system)
     def system_tracked(command: Any) -> int:

@@ -26,8 +26,10 @@ def run(name, folder, options):
             storm.rage(jobs, options.jobs, options.seconds)
             queues = [jobs._manager().queue(name) for name in jobs._manager().settings.queues]
             with suppress(AssertionError):  # the audit names what is stuck
+                wait_until(lambda: not storm.select("SELECT id FROM forj_outbox"))
                 wait_until(lambda: all(map(has_drained, queues * 2)), timeout=120)
             storm.observe()
+            storm.evidence.orders = storm.select("SELECT job_id FROM orders")
             records = {job.id: job for q in queues for job in stored_jobs(q.store, q.physical_name)}
             runs = Counter(storm.ledger.read_text().splitlines())
             problems = list(audit(storm.evidence, records, runs))

@@ -25,6 +25,13 @@ def audit(evidence, records, runs):
     for batch, members in evidence.batches:
         yield from _audit_batch(batch, members, records)
     yield from _audit_cut_batches(evidence.cut_batches, records)
+    on_commit = {
+        id
+        for id, record in records.items()
+        if "-" not in id and json.loads(record.payload)["number"] in evidence.cut_batches
+    }
+    for id in on_commit.symmetric_difference(evidence.orders):
+        yield f"{id} is a job without its row, or a row without its job"
     for id, dispatched_at in evidence.duplicates:
         history = records[id].history if id in records else []
         if not history or history[-1].started_at < dispatched_at * 1_000 - 1:

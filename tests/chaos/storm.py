@@ -3,10 +3,12 @@
 import random
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +34,7 @@ class Evidence:
     batches: list = field(default_factory=list)  # each handle, with its members by id
     duplicates: list = field(default_factory=list)  # the twin's id, and when the dispatch began
     cut_batches: list = field(default_factory=list)  # the number of each killed producer's payloads
+    orders: list = field(default_factory=list)  # the job of each row that such a one committed
     faults: list = field(default_factory=list)
     memory: list = field(default_factory=list)  # MiB, of the one worker that is never replaced
     deaths: list = field(default_factory=list)  # of workers that nobody killed
@@ -47,7 +50,10 @@ class Storm:
             "QUEUE_LEASE": str(LEASE),
             "QUEUE_SHUTDOWN_TIMEOUT": "100ms",
             "STORM_LEDGER": str(self.ledger),
+            "STORM_DATABASE": str(folder / "app.db"),
         }
+        self._database = folder / "app.db"
+        self.project.python("from storm.database import *; metadata.create_all(connect())")
         self.evidence = Evidence()
         self._store = store
         self._seed = seed
@@ -66,6 +72,10 @@ class Storm:
                 chance.choice(kinds), chance.randrange(WORKERS), chance.uniform(0, 1.5 * LEASE)
             )
             self.observe()
+
+    def select(self, sql):
+        with closing(sqlite3.connect(self._database)) as database:
+            return [value for (value,) in database.execute(sql)]
 
     def observe(self):
         for worker in self._workers:
