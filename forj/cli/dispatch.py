@@ -2,7 +2,8 @@
 
 import json
 import sys
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -11,9 +12,10 @@ from forj.cli.invocation import Invocation
 from forj.cli.options import JobName
 from forj.cli.output import show, tell
 from forj.core.errors import ConfigError, InvalidOption, InvalidPayload, QueueUnavailable
-from forj.core.text import decode_file
+from forj.core.text import decode_file, shorten
 from forj.ops.dispatch import JsonDispatcher
 from forj.ops.jobs import show_job
+from forj.ops.payload_files import NOT_UTF8, SWELLING, PayloadFile
 
 
 def dispatch(
@@ -24,13 +26,13 @@ def dispatch(
     ] = None,
     file: Annotated[
         str | None,
-        typer.Option("--from", metavar="FILE", help="JSON Lines, a payload a line; - is stdin."),
+        typer.Option("--from", metavar="FILE", help="JSON Lines, or one JSON array; - is stdin."),
     ] = None,
     wait: Annotated[
         bool, typer.Option("--wait", help="Then print each result; exit 1 if a job fails.")
     ] = False,
 ) -> None:
-    """Dispatch a job, or one for each line of a file, and print the ids.
+    """Dispatch a job, or one for each payload in a file, and print the ids.
 
     \b
     Examples:
@@ -51,7 +53,8 @@ def dispatch(
         handles = [dispatcher.one(text)]
     else:
         try:
-            handles = dispatcher.lines(_read_lines(file), "stdin" if file == "-" else file)
+            with _opened(file, manager.settings.max_payload_bytes) as payloads:
+                handles = dispatcher.many(payloads)
         except QueueUnavailable as error:
             if error.confirmed:
                 show("\n".join(error.confirmed))
@@ -67,25 +70,29 @@ def dispatch(
 
 
 def read_payload(max_bytes: int) -> str:
-    most = 8 * max_bytes  # indentation, escapes or UTF-16 may swell a payload that fits
+    most = SWELLING * max_bytes
     if len(data := sys.stdin.buffer.read(most + 1)) > most:
         raise InvalidPayload(
             f"the payload on stdin is far over the limit of {max_bytes:,} bytes; store the data "
             "elsewhere and pass a reference, or raise QUEUE_MAX_PAYLOAD_BYTES"
         )
-    return _decode(data, "stdin")
-
-
-def _read_lines(file: str) -> str:
-    try:
-        return _decode(sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes(), file)
-    except OSError as error:
-        raise InvalidOption(f"cannot read {file}: {error.strerror}") from None
-
-
-def _decode(data: bytes, source: str) -> str:
     try:
         return decode_file(data)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InvalidPayload(f"{source}:{line}: this is not UTF-8; save it as UTF-8") from None
+        raise InvalidPayload(f"stdin:{line}: {NOT_UTF8}") from None
+
+
+@contextmanager
+def _opened(file: str, max_bytes: int) -> Iterator[PayloadFile]:
+    is_stdin = file == "-"
+    try:
+        data = open(sys.stdin.fileno() if is_stdin else file, "rb", closefd=not is_stdin)  # noqa: SIM115
+    except OSError as error:
+        raise InvalidOption(f"cannot read {shorten(file, 300)}: {error.strerror}") from None
+    name = "stdin" if is_stdin else file
+    try:
+        with data:
+            yield PayloadFile(data, name, max_bytes)
+    except UnicodeDecodeError:  # UTF-16 that is cut short
+        raise InvalidPayload(f"{name}: {NOT_UTF8}") from None

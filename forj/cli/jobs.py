@@ -2,6 +2,7 @@
 
 import json
 import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -46,7 +47,8 @@ def show_job(
 
     invocation = Invocation.of(context)
     invocation.select([queue] if queue else None)
-    job = jobs.show_job(invocation.manager, job_id, queue)
+    with redirect_stdout(sys.stderr):  # importing the job's types may print
+        job = jobs.show_job(invocation.manager, job_id, queue)
     if batch := batch_of(invocation.manager, job_id, job["queue"]):
         job["batch"] = batch
     if as_json:

@@ -15,6 +15,7 @@ from forj.cli.options import Force
 from forj.cli.output import JsonFlag, show, show_json, tell
 from forj.cli.terminal import confirm, show_table
 from forj.core.errors import ForjError, InvalidOption, InvalidPayload
+from forj.core.quoting import quoted
 from forj.core.text import shorten
 from forj.messages import QueueMessage, SyncMessages
 from forj.ops.messages import messages_of, show_messages
@@ -269,7 +270,7 @@ def _client(context: typer.Context, visibility_timeout: str = "30s") -> SyncMess
 def _pairs(headers: list[str] | None) -> dict[str, str]:
     for header in headers or ():
         if "=" not in header:
-            raise InvalidOption(f"--header takes KEY=VALUE, not {header!r}")
+            raise InvalidOption(f"--header takes KEY=VALUE, not {quoted(header)}")
     return dict(header.split("=", 1) for header in headers or ())
 
 

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from typing import Annotated, Any
 
 import typer
@@ -43,6 +43,7 @@ def query(
       bin/app query 'SELECT * FROM attempts WHERE job_id = $1' --param 01a2b3 --json
       bin/app query --tables
     """
+    from forj.ops.masks import masks_of
     from forj.query.run import Query
     from forj.query.views import list_tables
 
@@ -59,9 +60,13 @@ def query(
     else:
         invocation.tell_reach(invocation.manager.settings.queues)
         sql, values = _read_stdin() if sql == "-" else sql, list(map(_parameter, params or ()))
-        found = Query(
-            invocation.manager, payload_type, sql, values, tenant, timeout, memory_mib
-        ).run()
+        masks = masks_of(invocation.app)
+        with redirect_stdout(sys.stderr):  # importing the jobs' types may print
+            found = Query(
+                invocation.manager, payload_type, masks, sql, values, tenant, timeout, memory_mib
+            ).run()
+        if masks.notice:
+            tell(f"note: {masks.notice}")
     if as_json:
         show_json(found.as_json())
     elif as_csv:

@@ -17,6 +17,8 @@ from forj.query.result import DEFAULT_MEMORY_MIB, DEFAULT_TIMEOUT, Parameter, Qu
 from forj.queues.manager import QueueManager, substitutes
 
 if TYPE_CHECKING:
+    from forj.core.codec import Codec
+    from forj.core.masks import Role
     from forj.query.run import Query
 
 R = TypeVar("R")
@@ -45,12 +47,18 @@ class _BaseClient:
         timeout: Duration,
         memory_mib: int,
     ) -> "Query":
+        from forj.core.masks import Masks
         from forj.query.run import Query
 
         def payload_type(job: JobSpec) -> object:
             return getattr(self, job.attribute)._kind.types.payload_type
 
-        return Query(self._manager(), payload_type, sql, parameters, tenant, timeout, memory_mib)
+        manager, masks = self._manager(), Masks(self._app, self._codec)
+        return Query(manager, payload_type, masks, sql, parameters, tenant, timeout, memory_mib)
+
+    def _codec(self, job: JobSpec, role: "Role") -> "Codec":
+        types: JobTypes = getattr(self, job.attribute)._kind.types
+        return types.payload if role == "payload" else types.result
 
 
 def _answer(query: "Query", into: type[Any] | None) -> QueryResult[Any]:

@@ -10,8 +10,9 @@ from forj.core.bounds import check_key, check_metadata, check_priority, check_re
 from forj.core.durations import LONGEST, Duration, format_duration, to_millis, to_seconds
 from forj.core.errors import InvalidOption
 from forj.core.manifest import JobSpec
+from forj.core.quoting import quoted
 from forj.core.records import Header
-from forj.core.text import suggest
+from forj.core.text import shorten, suggest
 
 
 class BulkOptions(TypedDict, total=False):
@@ -46,7 +47,7 @@ def resolve_terms(spec: JobSpec, options: BulkOptions) -> Terms:
             hint = suggest(name, DispatchOptions.__optional_keys__)
             if name == "id":
                 hint = "an id names one job, so give it to dispatch()"
-            raise InvalidOption(f'unknown dispatch option "{name}"; {hint}')
+            raise InvalidOption(f'unknown dispatch option "{shorten(name, 100)}"; {hint}')
     delay, at, priority = options.get("delay"), options.get("at"), options.get("priority")
     retries, backoff, timeout = (
         options.get("retries"),
@@ -75,7 +76,7 @@ def resolve_terms(spec: JobSpec, options: BulkOptions) -> Terms:
 def _epoch_millis(at: object) -> int:
     if not isinstance(at, datetime) or at.utcoffset() is None:
         raise InvalidOption(
-            f"at must be a datetime with a time zone, such as datetime.now(UTC), not {at!r}"
+            f"at must be a datetime with a time zone, such as datetime.now(UTC), not {quoted(at)}"
         )
     if at.timestamp() > time.time() + LONGEST:
         raise InvalidOption(f"at must be within {format_duration(LONGEST)} from now, not {at}")

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 from forj.client.kinds import JobKind
 from forj.core.controls import RELAY
 from forj.core.errors import InvalidOption
+from forj.core.quoting import quoted
 from forj.drivers.protocol import NewJob
 
 R_co = TypeVar("R_co", covariant=True)
@@ -26,7 +27,7 @@ class Step(Generic[R_co]):
 def check_step(step: object, what: str) -> Step[Any]:
     if not isinstance(step, Step):
         raise InvalidOption(
-            f"{what} must be a step, as jobs.<job>.step(payload) makes; not {step!r}"
+            f"{what} must be a step, as jobs.<job>.step(payload) makes; not {quoted(step)}"
         )
     return step
 

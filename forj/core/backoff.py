@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from forj.core.durations import Duration, to_seconds
 from forj.core.errors import InvalidOption
+from forj.core.quoting import quoted
 
 _HOUR = 3_600.0
 
@@ -34,11 +35,13 @@ class Backoff:
         first = to_seconds(initial, "backoff")
         longest = max(first, _HOUR) if maximum is None else to_seconds(maximum, "maximum")
         if longest < first:
-            raise InvalidOption(f"maximum ({maximum!r}) must not be below initial ({initial!r})")
+            raise InvalidOption(
+                f"maximum ({quoted(maximum)}) must not be below initial ({quoted(initial)})"
+            )
         if not isinstance(factor, int | float) or not 1 <= factor <= 1_000:
-            raise InvalidOption(f"factor must be a number from 1 to 1000, not {factor!r}")
+            raise InvalidOption(f"factor must be a number from 1 to 1000, not {quoted(factor)}")
         if not isinstance(jitter, int | float) or not 0 <= jitter <= 1:
-            raise InvalidOption(f"jitter must be a fraction from 0 to 1, not {jitter!r}")
+            raise InvalidOption(f"jitter must be a fraction from 0 to 1, not {quoted(jitter)}")
         vars(self).update(
             initial=first, factor=float(factor), maximum=longest, jitter=float(jitter)
         )

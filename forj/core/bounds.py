@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping
 
-from forj.core.errors import InvalidOption
+from forj.core.errors import InvalidOption, InvalidPayload
+from forj.core.quoting import quoted
 
 MAX_KEY_LENGTH = 255  # characters in an id, a tenant, a name or a metadata key
 MAX_LIMIT_BYTES = 1_600  # of a limit's encoded key and tenant, so that Postgres can index them
@@ -22,10 +23,25 @@ LOWEST_PRIORITY = 99
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 
 
+def too_large(what: str, max_bytes: int, size: int | None = None) -> InvalidPayload:
+    measured = "" if size is None else f"{size:,} bytes, "
+    return InvalidPayload(
+        f"{what} is {measured}over the limit of {max_bytes:,} bytes; store the data elsewhere "
+        "and pass a reference, or raise QUEUE_MAX_PAYLOAD_BYTES"
+    )
+
+
+def too_deep(what: str) -> InvalidPayload:
+    return InvalidPayload(
+        f"{what} contains itself, or is nested deeper than the limit of {MAX_NESTING} levels; "
+        "flatten it"
+    )
+
+
 def check_count(value: object, what: str, least: int, most: int) -> int:
     if not isinstance(value, int) or isinstance(value, bool) or not least <= value <= most:
         raise InvalidOption(
-            f"{what} must be a whole number from {least} to {most:,}, not {value!r}"
+            f"{what} must be a whole number from {least} to {most:,}, not {quoted(value)}"
         )
     return int(value)
 
@@ -52,6 +68,8 @@ def check_metadata(value: object, what: str = "metadata") -> dict[str, str]:
     checked = {}
     size = 0
     for key, text in value.items():
+        if isinstance(text, str):
+            text = text[: MAX_METADATA_BYTES + 1]  # the rest need not be read to be refused
         checked[check_key(key, f"a {what} key")] = _check_text(text, f"{what}[{key!r}]")
         size += len(key.encode()) + len(text.encode())
         if size > MAX_METADATA_BYTES:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import TypeAlias
 
 from forj.core.errors import InvalidOption
+from forj.core.quoting import quoted
 
 Duration: TypeAlias = float | timedelta | str
 
@@ -26,10 +27,12 @@ def to_seconds(value: object, what: str) -> float:
     if seconds is None:
         raise InvalidOption(
             f'{what} must be a duration such as 30, "250ms", "30s", "5m", "1h30m" or "2d", '
-            f"not {value!r}"
+            f"not {quoted(value)}"
         )
     if not 0 <= seconds <= LONGEST:
-        raise InvalidOption(f"{what} must be from 0 to {format_duration(LONGEST)}, not {value!r}")
+        raise InvalidOption(
+            f"{what} must be from 0 to {format_duration(LONGEST)}, not {quoted(value)}"
+        )
     return float(seconds)
 
 

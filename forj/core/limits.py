@@ -10,6 +10,7 @@ from typing import TypeAlias
 from forj.core.bounds import check_count, check_key
 from forj.core.durations import Duration, to_seconds
 from forj.core.errors import InvalidOption
+from forj.core.quoting import quoted
 
 MAX_LIMIT = 1_000_000
 MAX_LIMITS = 16  # of one job
@@ -21,7 +22,9 @@ _FIELD = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*")
 
 def field_path(name: object) -> FieldPath:
     if not isinstance(name, str) or not _FIELD.fullmatch(name):
-        raise InvalidOption(f'{name!r} must name a payload field, such as "user_id" or "user.id"')
+        raise InvalidOption(
+            f'{quoted(name)} must name a payload field, such as "user_id" or "user.id"'
+        )
     return tuple(name.split("."))
 
 
@@ -36,7 +39,7 @@ def parse_template(template: str) -> tuple[str | FieldPath, ...]:
             pieces += [text] if name is None else [text, field_path(name)]
     except ValueError as error:
         raise InvalidOption(
-            f'the key {template!r} must look like "user:{{user_id}}": {error}'
+            f'the key {quoted(template)} must look like "user:{{user_id}}": {error}'
         ) from None
     return tuple(pieces)
 
@@ -48,7 +51,7 @@ def _template(key: object) -> str:
 
 def _period(value: Duration, what: str) -> float:
     if (seconds := to_seconds(value, what)) < 0.001:
-        raise InvalidOption(f"{what} must be at least 1ms, not {value!r}")
+        raise InvalidOption(f"{what} must be at least 1ms, not {quoted(value)}")
     return seconds
 
 
@@ -65,7 +68,7 @@ class Unique:
     def __init__(self, *, by: tuple[str, ...] = (), window: Duration | None = None) -> None:
         if not isinstance(by, tuple | list):
             raise InvalidOption(
-                f'by must be a tuple of field names, such as ("user_id",), not {by!r}'
+                f'by must be a tuple of field names, such as ("user_id",), not {quoted(by)}'
             )
         names = tuple(".".join(field_path(name)) for name in by)
         vars(self).update(by=names, window=None if window is None else _period(window, "window"))
@@ -133,7 +136,7 @@ LimitSpec: TypeAlias = Concurrency | Rate | FloatingSpec
 
 def to_unique(value: object) -> Unique | None:
     if not isinstance(value, bool | Unique):
-        raise InvalidOption(f"unique must be True, False or forj.Unique(...), not {value!r}")
+        raise InvalidOption(f"unique must be True, False or forj.Unique(...), not {quoted(value)}")
     return value if isinstance(value, Unique) else Unique() if value else None
 
 

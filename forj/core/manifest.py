@@ -11,7 +11,7 @@ from forj.core.backoff import Backoff
 from forj.core.errors import ConfigError
 from forj.core.limits import LimitSpec, Unique
 from forj.core.schedules import Schedule
-from forj.core.text import suggest
+from forj.core.text import shorten, suggest
 
 WIRING_VERSION = 1
 DEFAULT_TIMEOUT = 60.0
@@ -86,7 +86,8 @@ class App:
 
     def job(self, name: str) -> JobSpec:
         if name not in self.jobs_by_name:
-            raise ConfigError(f'unknown job "{name}"; {suggest(name, self.jobs_by_name)}')
+            hint = suggest(name, self.jobs_by_name)
+            raise ConfigError(f'unknown job "{shorten(name, 300)}"; {hint}')
         return self.jobs_by_name[name]
 
 

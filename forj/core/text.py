@@ -33,6 +33,7 @@ def shorten(text: str, limit: int) -> str:
 def nearest(name: str, valid: Iterable[str]) -> str | None:
     import difflib
 
+    name = name[:1_000]  # the time to compare grows with its length
     return next(iter(difflib.get_close_matches(name, list(valid), n=1)), None)
 
 

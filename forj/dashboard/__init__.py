@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from forj.client.clients import Client, SyncClient
 from forj.core.errors import ConfigError, InvalidOption
 from forj.core.extras import require_extra
+from forj.core.quoting import quoted
 from forj.queues.manager import QueueManager
 
 if TYPE_CHECKING:
@@ -40,11 +41,11 @@ def create_app(
     from forj.dashboard.guards import Guards, configured_token
 
     if not hasattr(jobs, "_app"):
-        raise InvalidOption(f"create_app takes the generated Jobs class, not {jobs!r}")
+        raise InvalidOption(f"create_app takes the generated Jobs class, not {quoted(jobs)}")
     if isinstance(allowed_hosts, str):
-        raise InvalidOption(f"allowed_hosts must be a list, such as [{allowed_hosts!r}]")
+        raise InvalidOption(f"allowed_hosts must be a list, such as [{quoted(allowed_hosts)}]")
     if authorize is not None and not callable(authorize):
-        raise InvalidOption(f"authorize must be a function of the request, not {authorize!r}")
+        raise InvalidOption(f"authorize must be a function of the request, not {quoted(authorize)}")
     token = token or configured_token(jobs._app)
     if not token and authorize is None:
         raise ConfigError(

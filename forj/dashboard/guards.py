@@ -16,6 +16,7 @@ from starlette.responses import PlainTextResponse, Response
 
 from forj.core.errors import InvalidOption
 from forj.core.manifest import App
+from forj.core.quoting import quoted
 from forj.queues.dotenv import read_dotenv
 
 Authorize = Callable[[Request], bool | Response | Awaitable[bool | Response]]
@@ -57,7 +58,7 @@ class Guards:
     ) -> None:
         if wrong := [host for host in hosts if "/" in host or ("*" in host and host != "*")]:
             raise InvalidOption(
-                f'an allowed host is a name such as "example.com", not {wrong[0]!r}'
+                f'an allowed host is a name such as "example.com", not {quoted(wrong[0])}'
             )
         self._hosts = {"localhost", *(_name_in(host) or host.lower() for host in hosts)}
         self._token = token
@@ -75,8 +76,8 @@ class Guards:
         if not is_allowed and self._hosts.isdisjoint((name, "*")):
             raise HTTPException(
                 400,
-                f"The dashboard does not answer to the host {name!r}. If that name is yours, give "
-                "it as --allow-host, or among create_app's allowed_hosts.",
+                f"The dashboard does not answer to the host {quoted(name)}. If that name is "
+                "yours, give it as --allow-host, or among create_app's allowed_hosts.",
             )
 
     async def refusal(self, request: Request) -> Response | None:
@@ -92,7 +93,9 @@ class Guards:
         if verdict is True:
             return None
         if verdict:
-            raise TypeError(f"authorize must return True, False or a response, not {verdict!r}")
+            raise TypeError(
+                f"authorize must return True, False or a response, not {quoted(verdict)}"
+            )
         return PlainTextResponse("You may not see this dashboard.", 403)
 
     def is_token(self, text: str) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 from starlette.responses import Response
 
 from forj.core.errors import ConfigError, InvalidOption, QueryError, QueueUnavailable
+from forj.core.quoting import quoted
 from forj.core.records import Status
 from forj.core.text import suggest
 from forj.dashboard.visit import Visit
@@ -37,7 +38,9 @@ def jobs(visit: Visit) -> Response:
         raise InvalidOption(f'unknown status "{status}"; {suggest(status, Status.__members__)}')
     key, equals, value = (metadata or "").partition("=")
     if metadata and not equals:
-        raise InvalidOption(f"write metadata as key=value, such as region=eu, not {metadata!r}")
+        raise InvalidOption(
+            f"write metadata as key=value, such as region=eu, not {quoted(metadata)}"
+        )
     wanted = JobFilter(
         status=Status(status.capitalize()) if status else None,
         metadata=(key, value) if metadata else None,

@@ -8,6 +8,7 @@ from ipaddress import ip_address
 import uvicorn
 
 from forj.core.errors import ConfigError
+from forj.core.quoting import quoted
 from forj.dashboard.app import Dashboard
 from forj.dashboard.guards import TOKEN_VARIABLE, Guards, configured_token
 from forj.queues.manager import QueueManager
@@ -37,7 +38,8 @@ def serve(
         listener = socket.create_server(address, family=family)
     except (OSError, UnicodeError) as error:
         raise ConfigError(
-            f"cannot listen on {host!r}, port {port}: {error}; choose another --host or --port"
+            f"cannot listen on {quoted(host)}, port {port}: {error}; "
+            "choose another --host or --port"
         ) from None
     if token and len(token) < _SHORT_TOKEN:
         tell(f"warning: {TOKEN_VARIABLE} is short enough to guess; {_MAKE_ONE}")

@@ -10,6 +10,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from forj.core.errors import InvalidOption
+from forj.core.quoting import quoted
 from forj.core.text import printable, shorten
 from forj.dashboard.formats import TEMPLATES
 from forj.dashboard.guards import CSRF_COOKIE, Guards, csrf_token
@@ -38,7 +39,9 @@ class Visit:
 
     def number(self, name: str) -> int:
         if not re.fullmatch("[0-9]{1,18}", text := self.require(name)):
-            raise InvalidOption(f'the parameter "{name}" must be a whole number, not {text!r}')
+            raise InvalidOption(
+                f'the parameter "{name}" must be a whole number, not {quoted(text)}'
+            )
         return int(text)
 
     def queues(self) -> list[Queue]:

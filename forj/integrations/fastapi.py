@@ -11,6 +11,7 @@ from forj.client.clients import Client, SyncClient
 from forj.core.backoff import Backoff
 from forj.core.durations import format_duration
 from forj.core.errors import InvalidOption
+from forj.core.quoting import quoted
 
 __all__ = ["JobsDependency", "lifespan"]
 
@@ -31,7 +32,8 @@ class JobsDependency(Generic[ClientT]):
     def __init__(self, client_class: type[ClientT]) -> None:
         if not (isinstance(client_class, type) and issubclass(client_class, Client | SyncClient)):
             raise InvalidOption(
-                f"JobsDependency takes the generated class Jobs or SyncJobs, not {client_class!r}"
+                "JobsDependency takes the generated class Jobs or SyncJobs, "
+                f"not {quoted(client_class)}"
             )
         self._client: ClientT = client_class()
 
@@ -59,7 +61,7 @@ def lifespan(
         if not isinstance(dependency, JobsDependency):
             raise InvalidOption(
                 "write FastAPI(lifespan=lifespan(get_jobs)), where get_jobs is "
-                f"JobsDependency(Jobs); lifespan was given {dependency!r}"
+                f"JobsDependency(Jobs); lifespan was given {quoted(dependency)}"
             )
     if isinstance(workers, AbstractAsyncContextManager):
         raise InvalidOption(

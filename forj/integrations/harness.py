@@ -15,6 +15,7 @@ from forj.core.durations import Duration, to_millis, to_seconds
 from forj.core.errors import ForjError, InvalidOption, JobFailed
 from forj.core.manifest import App
 from forj.core.outcomes import Permanent, Retry
+from forj.core.quoting import quoted
 from forj.core.records import Outcome
 from forj.core.schedules import last_ticks
 from forj.integrations.harness_loop import PrivateLoop, running_loop
@@ -114,7 +115,7 @@ class Harness(Generic[JobsT, SyncJobsT]):
         if not isinstance(job, BaseJob) or job._kind.spec not in self._app.jobs:
             raise InvalidOption(
                 f"dispatched() takes a job of {self._app.name} as a client has it, such as "
-                f"test.jobs.emails_welcome, not {job!r}"
+                f"test.jobs.emails_welcome, not {quoted(job)}"
             )
         codec = self._registry.jobs_by_name[job.name].types.payload
         pushed = (new for new in self._driver.pushed if job._kind.is_named(new.header.name))
@@ -168,7 +169,7 @@ class Harness(Generic[JobsT, SyncJobsT]):
         kinds = tolerate if isinstance(tolerate, tuple) else (tolerate,)
         if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
             raise InvalidOption(
-                f"tolerate must be an exception class or a tuple of them, not {tolerate!r}"
+                f"tolerate must be an exception class or a tuple of them, not {quoted(tolerate)}"
             )
         check_count(max_attempts, "max_attempts", 1, 10**9)
         return to_millis(to_seconds(over, "over"))

@@ -35,6 +35,7 @@ from forj.client.outbox.table import (
 )
 from forj.client.steps import Step
 from forj.core.errors import ConfigError, InvalidOption
+from forj.core.quoting import quoted
 from forj.queues.manager import substitutes
 
 if TYPE_CHECKING:  # they need greenlet, which a sync application may not have
@@ -78,7 +79,9 @@ def outbox_table(metadata: MetaData) -> sa.Table:
     """Add the table `forj_outbox` to your metadata, where Alembic and `create_all` will find it."""
     global _row_class
     if not isinstance(metadata, MetaData):
-        raise InvalidOption(f"outbox_table takes a MetaData, as Base.metadata is; not {metadata!r}")
+        raise InvalidOption(
+            f"outbox_table takes a MetaData, as Base.metadata is; not {quoted(metadata)}"
+        )
     if _row_class and _row_class.__table__.metadata is metadata:
         return _row_class.__table__
     if _row_class and _row_class.__table__.schema != metadata.schema:
@@ -126,7 +129,9 @@ def on_commit(session: Any, step: object) -> Any:
     """
     is_async = _is_async(session, "AsyncSession", "async_scoped_session")
     if not is_async and not isinstance(session, Session | scoped_session):
-        raise InvalidOption(f"on_commit takes a Session or an AsyncSession first, not {session!r}")
+        raise InvalidOption(
+            f"on_commit takes a Session or an AsyncSession first, not {quoted(session)}"
+        )
     row_class, outgoing = _declared(), prepare(step, is_async=is_async)
     if not outgoing.app.has_outbox:
         raise ConfigError(_NO_PROVIDER.format(app=outgoing.app.name))
@@ -141,7 +146,7 @@ class Outbox:
         self._engines = (engine, *others)
         for each in self._engines:
             if not isinstance(each, Engine) and not _is_async(each, "AsyncEngine"):
-                raise InvalidOption(f"Outbox takes an Engine or an AsyncEngine, not {each!r}")
+                raise InvalidOption(f"Outbox takes an Engine or an AsyncEngine, not {quoted(each)}")
         self._table = _declared().__table__
 
     def _tables(self) -> list[Table]:

@@ -12,6 +12,7 @@ from forj.core.bounds import check_count, check_metadata, check_retries
 from forj.core.durations import Duration, to_millis, to_seconds
 from forj.core.errors import ConfigError, InvalidOption
 from forj.core.manifest import WIRING_VERSION, App
+from forj.core.quoting import quoted
 from forj.core.text import decode_file
 from forj.drivers.protocol import STEP
 from forj.drivers.urls import parse_url
@@ -41,7 +42,9 @@ class BaseMessages:
         visibility_timeout: Duration = 30,
     ) -> None:
         if isinstance(allowed_queues, str):
-            raise InvalidOption(f"allowed_queues must be a list, such as [{allowed_queues!r}]")
+            raise InvalidOption(
+                f"allowed_queues must be a list, such as [{quoted(allowed_queues)}]"
+            )
         self._lease = to_millis(to_seconds(visibility_timeout, "visibility_timeout"))
         if not self._lease:
             raise InvalidOption("visibility_timeout must be above 0")
@@ -103,7 +106,7 @@ def check_receive(count: int, timeout: Duration, ack_mode: str, into: Any) -> fl
     _check_into(into)
     check_count(count, "count", 1, STEP)
     if ack_mode not in ("manual", "auto"):
-        raise InvalidOption(f'ack_mode must be "manual" or "auto", not {ack_mode!r}')
+        raise InvalidOption(f'ack_mode must be "manual" or "auto", not {quoted(ack_mode)}')
     return to_seconds(timeout, "timeout")
 
 
@@ -112,7 +115,9 @@ def check_subscribe(
 ) -> dict[str, str] | None:
     _check_into(into)
     if callback is not None and not callable(callback):
-        raise InvalidOption(f"the callback must be a function of one message, not {callback!r}")
+        raise InvalidOption(
+            f"the callback must be a function of one message, not {quoted(callback)}"
+        )
     if inspect.isgeneratorfunction(callback) or inspect.isasyncgenfunction(callback):
         raise InvalidOption("the callback must not yield, since calling it would run none of it")
     check_count(max_in_flight, "max_in_flight", 1, STEP)
@@ -126,7 +131,7 @@ def _check_into(into: Any) -> None:
             codec_of(into)
     except Exception as error:
         raise InvalidOption(
-            f"into must be a type that pydantic can validate, such as a model, not {into!r:.100}"
+            f"into must be a type that pydantic can validate, such as a model, not {quoted(into)}"
         ) from error
 
 
@@ -148,7 +153,7 @@ def _find_app(name: str | None) -> App:
             )
     if not isinstance(name, str) or not re.fullmatch("[a-z][a-z0-9_]{0,99}", name):
         raise InvalidOption(
-            f'app must be lower-case letters, digits and "_", such as "shop", not {name!r}'
+            f'app must be lower-case letters, digits and "_", such as "shop", not {quoted(name)}'
         )
     prefix = f"{name.upper()}_" if name in ours.get("apps", {}) else ""
     return App(

@@ -10,7 +10,9 @@ from typing import Any
 from forj.core.bounds import check_count, check_retries
 from forj.core.errors import InvalidOption, QueueFull
 from forj.core.masking import masked
+from forj.core.quoting import quoted
 from forj.core.records import Outcome, State, decode_header, decode_history
+from forj.core.sidecar import json_of
 from forj.drivers.browsing import InState, Row
 from forj.drivers.protocol import STEP, NewJob, Spread
 from forj.messages.catalog import DEFAULT_GROUP, SETTINGS, Catalog, Definition, check_name
@@ -40,7 +42,7 @@ class Broker:
         groups: Collection[str] | None,
     ) -> None:
         if isinstance(groups, str):
-            raise InvalidOption(f"consumer_groups must be a list, such as [{groups!r}]")
+            raise InvalidOption(f"consumer_groups must be a list, such as [{quoted(groups)}]")
         names = [check_name(name, "consumer group") for name in groups or ()]
         given: dict[str, Any] = {
             "max_size": None if max_size is None else check_count(max_size, "max_size", 0, 10**12),
@@ -216,7 +218,8 @@ class Broker:
     def _stored(self, queue: str, group: Group, row: Row, *, masks: bool) -> QueueMessage[Any]:
         header = decode_header(row.header)
         message = group.message(queue, row.id, header, row.payload or b"", row.attempts, None)
-        message.body = masked(message.body, header.secrets) if masks else json.loads(message.body)
+        text = json_of(message.body)
+        message.body = masked(text, header.secrets) if masks else json.loads(text)
         if row.state == "failed":
             message.error = decode_history(row.history or "")[-1].error
         return message

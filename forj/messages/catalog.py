@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 
 from forj.core.errors import ConfigError, InvalidOption
+from forj.core.quoting import quoted
 from forj.core.records import compact_json
 from forj.core.text import suggest
 from forj.drivers.protocol import MESSAGES, Driver, Retention, Swap
@@ -57,7 +58,7 @@ def check_name(name: object, what: str) -> str:
         is_dlq = isinstance(name, str) and name.startswith("dlq:")
         raise InvalidOption(
             f'the name of a {what} must be 1 to 100 letters, digits, "_", "." and "-", not '
-            f"{name!r:.120}"
+            f"{quoted(name)}"
             + ("; for dead letters, give dead_letter or redrive the queue's own name" * is_dlq)
         )
     return str.__str__(name)

@@ -12,16 +12,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic_core import from_json, to_json
 
-from forj.core.bounds import MAX_NESTING, check_count, check_metadata
+from forj.core.bounds import MAX_NESTING, check_count, check_metadata, too_large
 from forj.core.durations import Duration, to_millis, to_seconds
 from forj.core.errors import InvalidOption, InvalidPayload
+from forj.core.glance import room_after
+from forj.core.quoting import quoted
 from forj.core.records import Header
+from forj.core.survey import Survey
 from forj.drivers.protocol import STEP, NewJob
 
 if TYPE_CHECKING:
     from forj.core.codec import Codec
 
 _NAME = "message"
+_BODY = "the message's body"
 _PLAIN = Header(_NAME)
 _TO_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 _TICKET = re.compile(r"([\w.-]+)~([0-9a-f]{12})~([0-9]{1,9})~([0-9]{1,15})")
@@ -50,7 +54,7 @@ def read_ack_ids(ack_ids: Iterable[Any] | str) -> dict[Ticket, list[str]]:
         is_id = len(message_id) == 36 and message_id.isprintable()
         if not is_id or (ticket not in ids and not _TICKET.fullmatch(ticket)):
             raise InvalidOption(
-                f"{ack_id!r:.100} is no ack_id; pass those of messages that were received with "
+                f"{quoted(ack_id)} is no ack_id; pass those of messages that were received with "
                 'ack_mode="manual", not their ids'
             )
         ids.setdefault(ticket, []).append(message_id)
@@ -98,10 +102,15 @@ def read_line(line: bytes) -> tuple[int, float, float | None]:
 def codec_of(model: Any) -> "Codec":
     from forj.core.codec import Codec
 
-    return Codec(model, "the message's body")
+    return Codec(model, _BODY)
 
 
 def _encode(body: object, max_bytes: int) -> bytes:
+    if room_after((body,), max_bytes) < 0:
+        survey = Survey(_BODY, max_bytes)
+        survey.visit(body)
+        if survey.drained:
+            raise InvalidPayload(f"{_BODY} is not JSON: it holds an iterator; pass a list")
     try:  # pydantic is quick, and what comes back equal is plain JSON
         data = to_json(body)
         if len(data) <= max_bytes and from_json(data, allow_inf_nan=False) == body:
@@ -119,10 +128,7 @@ def _encode(body: object, max_bytes: int) -> bytes:
             "and None, or a pydantic model"
         ) from None
     if len(data) > max_bytes:
-        raise InvalidPayload(
-            f"the message's body is {len(data):,} bytes, over the limit of {max_bytes:,}; store "
-            "the data elsewhere and pass a reference, or raise QUEUE_MAX_PAYLOAD_BYTES"
-        )
+        raise too_large(_BODY, max_bytes, len(data))
     return data
 
 
@@ -130,7 +136,7 @@ def _check_shape(value: object, levels_left: int) -> None:
     if isinstance(value, dict):
         for key in value:
             if not isinstance(key, str):  # it would arrive as text
-                raise TypeError(f"the key {key!r} is not text")
+                raise TypeError(f"the key {quoted(key)} is not text")
         value = value.values()
     elif not isinstance(value, list | tuple):
         return

@@ -11,6 +11,7 @@ from pydantic_core import from_json
 from forj.core.errors import Outage
 from forj.core.manifest import QueueSpec
 from forj.core.records import Header, Outcome, State, Status, compact_json, decode_header
+from forj.core.sidecar import json_of
 from forj.core.text import shorten
 from forj.drivers.browsing import ById, Everything, InState, Page, Part, Path, Row
 from forj.drivers.protocol import (
@@ -56,7 +57,9 @@ class Delivery(NamedTuple):
 
     def decode(self, into: Any) -> QueueMessage[Any]:
         message = self.message
-        message.body = codec_of(into).decode(message.body) if into else from_json(message.body)
+        message.body = (
+            codec_of(into).decode(message.body) if into else from_json(json_of(message.body))
+        )
         return message
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from forj.core.manifest import App, JobSpec
+from forj.ops.masks import masks_of
 from forj.query.run import Query, require_engine
 from forj.query.views import list_tables
 from forj.queues.manager import QueueManager
@@ -19,9 +20,8 @@ _MEMORY_MIB = 256
 
 def ask(manager: QueueManager, registry: Registry[Any] | None, sql: str) -> dict[str, Any]:
     """As `query --json` prints it, but `rows` has only the first of `row_count`."""
-    found = Query(
-        manager, partial(_payload_type, registry), sql, [], None, _TIMEOUT, _MEMORY_MIB
-    ).run()
+    payload_type, masks = partial(_payload_type, registry), masks_of(manager.settings.app)
+    found = Query(manager, payload_type, masks, sql, [], None, _TIMEOUT, _MEMORY_MIB).run()
     return replace(found, rows=found.rows[:MOST_ROWS]).as_json() | {"row_count": found.row_count}
 
 

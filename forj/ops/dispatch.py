@@ -9,9 +9,13 @@ from forj.client.options import resolve_terms
 from forj.core.errors import InvalidPayload
 from forj.core.manifest import JobSpec
 from forj.drivers.protocol import NewJob
+from forj.ops.payload_files import PayloadFile
 from forj.queues.manager import QueueManager
 
 _BAD_LINES_SHOWN = 10
+_NOTHING_DISPATCHED = (
+    "nothing was dispatched; each line must be one JSON payload, or the file one array of them"
+)
 
 
 class JsonDispatcher:
@@ -29,31 +33,37 @@ class JsonDispatcher:
             raise InvalidPayload(f'"{name}" needs a payload; give it with --payload JSON') from None
         return self._send([job])[0]
 
-    def lines(self, text: str, source: str) -> list[SyncHandle[Any]]:
-        """A job for each line that is not blank; or none, if any line is bad."""
+    def many(self, file: PayloadFile) -> list[SyncHandle[Any]]:
+        """A job for each payload in the file; or none, if any is bad."""
         jobs, problems = [], []
-        for number, line in enumerate(text.split("\n"), 1):
-            # Files that were joined together have a BOM at each seam.
-            if line := line.removeprefix("\ufeff").strip():
+        try:
+            for number, text in file.array_items() if self._is_array(file) else file.lines():
                 try:
-                    jobs.append(self._job(line))
+                    jobs.append(self._job(text))
                 except InvalidPayload as error:
-                    problems.append(
-                        f"{source}:{number}: {error}".replace(" at line 1 column", " at column")
-                    )
+                    reason = str(error).replace(" at line 1 column", " at column")
+                    problems.append(f"{file.name}:{number}: {reason}")
                     if len(problems) == _BAD_LINES_SHOWN:
                         break
+        except InvalidPayload as error:
+            problems.append(str(error))
         if problems or not jobs:
-            reasons = problems or [f"{source} holds no payloads"]
-            raise InvalidPayload(
-                "\n  ".join(
-                    ["nothing was dispatched; each line must be one JSON payload", *reasons]
-                )
-            )
+            reasons = problems or [f"{file.name} holds no payloads"]
+            raise InvalidPayload("\n  ".join([_NOTHING_DISPATCHED, *reasons]))
         return self._send(jobs)
 
+    def _is_array(self, file: PayloadFile) -> bool:
+        """A line that is a payload as it stands is one, even where payloads are lists."""
+        if not file.first_line.startswith("["):
+            return False
+        try:
+            self._kind.types.payload.parse(file.first_line)
+        except InvalidPayload:
+            return not file.has_lines_of_arrays()
+        return False
+
     def _job(self, payload: str) -> NewJob:
-        return new_job(self._kind, self._terms, self._kind.types.payload.decode(payload))
+        return new_job(self._kind, self._terms, self._kind.types.payload.parse(payload))
 
     def _send(self, jobs: list[NewJob]) -> list[SyncHandle[Any]]:
         dispatch = Dispatch(self._kind, jobs)

@@ -1,4 +1,4 @@
-"""Finding, showing and cancelling one job, without its types."""
+"""Finding, showing and cancelling one job."""
 
 from functools import partial
 from typing import Any
@@ -6,7 +6,9 @@ from typing import Any
 from forj.core.bounds import check_key
 from forj.core.errors import ForjError, InvalidOption, JobNotFound
 from forj.core.masking import masked
-from forj.core.records import JobRecord, Status, timestamp
+from forj.core.masks import Role
+from forj.core.records import JobRecord, JsonPath, Status, timestamp
+from forj.ops.masks import masks_of
 from forj.queues.manager import Queue, QueueManager
 from forj.queues.store import patiently
 
@@ -41,8 +43,12 @@ def cancel_job(manager: QueueManager, job_id: str, queue_name: str | None) -> St
 
 def show_job(manager: QueueManager, job_id: str, queue_name: str | None = None) -> dict[str, Any]:
     queue, record = find_job(manager, job_id, queue_name)
-    header = record.header
-    return {
+    header, masks = record.header, masks_of(manager.settings.app)
+
+    def shown(role: Role, data: bytes | None, secrets: tuple[JsonPath, ...]) -> object:
+        return masked(data, secrets, masks.finder(header.name, role)) if data else None
+
+    job = {
         "id": record.id,
         "name": header.name,
         "queue": queue.name,
@@ -53,8 +59,10 @@ def show_job(manager: QueueManager, job_id: str, queue_name: str | None = None) 
         "metadata": dict(header.metadata),
         "enqueued_at": timestamp(record.enqueued_at),
         "due_at": timestamp(record.due_at) if record.status is Status.Scheduled else None,
-        "payload": masked(record.payload, header.secrets),
-        "result": masked(record.result, record.history[-1].secrets if record.history else ()),
+        "payload": shown("payload", record.payload, header.secrets),
+        "result": shown(
+            "result", record.result, record.history[-1].secrets if record.history else ()
+        ),
         "error": record.error,
         "progress": record.progress and record.progress._asdict(),
         "attempts": [
@@ -71,3 +79,4 @@ def show_job(manager: QueueManager, job_id: str, queue_name: str | None = None) 
             for entry in record.history
         ],
     }
+    return job | {"notice": masks.notice} if masks.notice else job

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, NamedTuple, TypeVar, get_args
 
 from forj.core.masking import masked_json
+from forj.core.masks import Masks
 from forj.core.records import State, Status, decode_header, decode_history, status_of
 from forj.drivers.browsing import (
     ById,
@@ -42,6 +43,7 @@ class Seen(NamedTuple):
     queue: Queue
     now: int
     row: Row
+    masks: Masks
 
     @property
     def ready_at(self) -> int | None:
@@ -55,7 +57,8 @@ class Seen(NamedTuple):
 class Walker:
     """Reads for one query. `check` is called before each page, and may end the query."""
 
-    def __init__(self, manager: QueueManager, check: Callable[[], None]) -> None:
+    def __init__(self, manager: QueueManager, masks: Masks, check: Callable[[], None]) -> None:
+        self._masks = masks
         self._manager = manager
         self._check = check
         self._clocks: dict[str, int] = {}
@@ -108,7 +111,7 @@ class Walker:
                 word, bit = row.seq >> 8, 1 << (row.seq & 255)
                 if not (bits := passed.get(word, 0)) & bit:
                     passed[word] = bits | bit
-                    yield Seen(queue, now, row)
+                    yield Seen(queue, now, row, self._masks)
 
 
 def _paths(scan: Scan, now: int) -> list[Path]:
@@ -156,13 +159,17 @@ def _error(job: Seen) -> str | None:
 
 
 def _payload(job: Seen) -> str | None:
-    return masked_json(job.row.payload, decode_header(job.row.header).secrets)
+    header = decode_header(job.row.header)
+    return masked_json(job.row.payload, header.secrets, job.masks.finder(header.name, "payload"))
 
 
 def _result(job: Seen) -> str | None:
+    if job.row.result is None:
+        return None
     history = job.row.history or ""
     secrets = decode_history(history)[-1].secrets if '"secrets"' in history else ()
-    return masked_json(job.row.result, secrets)
+    name = decode_header(job.row.header).name
+    return masked_json(job.row.result, secrets, job.masks.finder(name, "result"))
 
 
 JOB_COLUMNS: Mapping[str, Callable[[Seen], Any]] = {
@@ -187,5 +194,5 @@ JOB_PARTS: Mapping[str, tuple[Part, ...]] = {
     "metadata": ("header",),
     "name": ("header",),
     "error": ("history",),
-    "result": ("result", "history"),
+    "result": ("result", "history", "header"),
 }

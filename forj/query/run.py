@@ -12,6 +12,7 @@ from forj.core.durations import Duration, format_duration, to_seconds
 from forj.core.errors import InvalidOption, QueryError
 from forj.core.extras import require_extra
 from forj.core.manifest import JobSpec
+from forj.core.masks import Masks
 from forj.core.tables import TABLES, Columns
 from forj.core.text import suggest
 from forj.query.clauses import refuse_ignored_clauses
@@ -37,6 +38,7 @@ def require_engine() -> None:
 class Query:
     manager: QueueManager
     payload_type: Callable[[JobSpec], object]  # called only for the views that the query names
+    masks: Masks
     sql: str
     parameters: Sequence[Parameter]
     tenant: str | None
@@ -105,7 +107,7 @@ class Query:
         def check() -> None:
             self._check(request, engine.growth)
 
-        walker, views = Walker(self.manager, check), self._views()
+        walker, views = Walker(self.manager, self.masks, check), self._views()
         streams: dict[int, Iterator[Chunk]] = {}
         rows: list[tuple[Any, ...]] = []
         engine.send(request)

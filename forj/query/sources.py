@@ -26,7 +26,7 @@ def _limit_place(queue: Queue, key: str) -> Values:
 
 
 def attempts(walker: Walker, scans: list[Scan]) -> Iterator[Values]:
-    for queue, _, row in walker.jobs(scans, ("header", "history")):
+    for queue, _, row, _ in walker.jobs(scans, ("header", "history")):
         for entry in decode_history(row.history or ""):
             yield _place(queue, row.tenant) | {
                 "job_id": row.id,
@@ -61,7 +61,7 @@ def _variant(job: Seen) -> str:
 
 
 def queues(walker: Walker, scans: list[Scan]) -> Iterator[Values]:
-    for queue, _, row in walker.jobs(scans, ()):
+    for queue, _, row, _ in walker.jobs(scans, ()):
         holds = row.state == "running"
         for limit in parse_controls(row.controls).limits:
             if not limit.is_rate and (holds or limit.key == row.token):

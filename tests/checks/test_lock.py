@@ -90,6 +90,13 @@ def test_each_app_is_locked(app, lock_problems):
     [
         ("{\n oops", "forj.lock:2:2: error: cannot read this lock file"),
         ('{"format": 1, "apps": {"app": {}}}', "cannot read this lock file"),
+        pytest.param("[" * 200_000, "nested deeper than 200 levels", id="unclosed"),
+        pytest.param('{"a":' * 600 + "1" + "}" * 600, "nested deeper than 200", id="deep"),
+        pytest.param("<<<<<<< ours\n" * 200_000, "cannot read this lock file", id="markers"),
+        (
+            '{"format": 1, "apps": {"app": {"name": "shop", "queues": [[]], "jobs": {}}}}',
+            "a name must be text, not []",
+        ),
         ('{"format": 2}', "a newer forj wrote this lock file, in format 2"),
     ],
 )

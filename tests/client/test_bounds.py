@@ -29,7 +29,7 @@ def test_nesting(depth):
     with pytest.raises(forj.InvalidPayload, match="deeper than the limit of 200 levels"):
         codec.encode(nested(depth), 2**20)
     with pytest.raises(forj.InvalidPayload, match="deeper than the limit of 200 levels"):
-        codec.decode("[" * depth + "1" + "]" * depth)
+        codec.parse("[" * depth + "1" + "]" * depth)
 
 
 @on_durable_stores

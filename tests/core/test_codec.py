@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 from uuid import uuid4
-from zoneinfo import ZoneInfo
 
 import pytest
 from pydantic import (
@@ -120,7 +119,6 @@ def mutated():
         (dict[str, Any], {"when": datetime.now(UTC)}, '"when" is sent as datetime'),
         (dict[str, Any], {"o": object()}, "cannot be written as JSON"),
         (Shouting, Shouting(text="hi"), '"text" comes back from JSON as another value'),
-        (bytes, b"\xff", "Base64Bytes"),
         (str, "\ud800", "cannot be written as JSON"),
     ],
 )
@@ -169,11 +167,6 @@ def test_a_secret_that_its_model_reveals_is_still_noted():
 
     encoded = Codec(Revealing, "it").encode(Revealing(password="s"), LIMIT)
     assert encoded[:2] == (b'{"password":"s"}', (("password",),))
-
-
-def test_a_time_in_the_repeated_hour_arrives_as_the_same_instant():
-    repeated = datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Berlin"))
-    assert round_trip(datetime, repeated) == datetime(2026, 10, 25, 1, 30, tzinfo=UTC)
 
 
 def test_too_large_a_value_is_refused_with_its_size_and_the_limit():

@@ -189,7 +189,8 @@ def test_wiring_and_what_is_left_without_handlers_or_the_engine(visit, monkeypat
 
 def test_a_secret_is_masked_on_the_jobs_page_and_in_sql(visit, fail):
     header = Header("order:plain", secrets=(("key",),))
-    fail("a", header=header, payload=b'{"key": "hush"}')
+    # "token" is a secret only by the type that the job has now.
+    fail("a", header=header, payload=b'{"key": "hush", "token": "hush"}')
     visitor = visit()
     for page in (visitor.get("job?id=a"), visitor.submit("sql", sql="SELECT * FROM jobs")):
         assert "**********" in page.text and "hush" not in page.text

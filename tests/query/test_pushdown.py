@@ -1,12 +1,12 @@
 """Pushing a query down makes it read less, and changes none of its rows."""
 
 import random
+from dataclasses import replace
 
 import pytest
 
 from forj.core.records import Header
 from forj.drivers.protocol import NewJob
-from forj.query.run import Query
 from tests.drivers.queue import AWKWARD, HOUR
 from tests.support.stores import on_every_store
 from tests.support.waiting import wait_until
@@ -120,9 +120,7 @@ def test_every_query_equals_itself_on_a_full_scan(kiosk, store_url):
     for _ in range(100):
         sql, tenant = random_query(rng, times), rng.choice([None] * 5 + ["acme"])
         pushed, full = (
-            Query(kiosk.jobs._manager(), lambda job: int, sql, [], tenant, 60, 512, pushes)
-            .run()
-            .rows
+            replace(kiosk.jobs._query(sql, [], tenant, 60, 512), pushes_down=pushes).run().rows
             for pushes in (True, False)
         )
         if "ORDER BY enqueue" not in sql:

@@ -27,6 +27,7 @@ def values(**changes):
         "endless": math.inf,
         "secret": "hunter2",
         "text": TEXT,
+        "data": b"\xff\x00",
         "Renamed": 1,
     }
     return Values(**fields).model_copy(update=changes)
@@ -51,9 +52,8 @@ def test_a_payload_is_unchanged_by_a_delay_a_retry_and_a_replay(lab):
 
 
 def test_what_a_store_could_not_bring_back_is_refused_at_dispatch(lab):
-    for changes in ({"text": BROKEN}, {"data": b"\xff"}):
-        with pytest.raises(forj.InvalidPayload):
-            lab.jobs.values_echo.dispatch(values(**changes))
+    with pytest.raises(forj.InvalidPayload):
+        lab.jobs.values_echo.dispatch(values(text=BROKEN))
     for text in ("\x00", "\ud800"):
         for options in ({"id": text}, {"tenant": text}, {"metadata": {"key": text}}):
             with pytest.raises(forj.ForjError, match="NUL or a lone surrogate"):

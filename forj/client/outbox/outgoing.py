@@ -23,6 +23,7 @@ from forj.client.tracing import is_tracing
 from forj.core.errors import InvalidOption, Outage
 from forj.core.manifest import App
 from forj.core.outcomes import describe
+from forj.core.quoting import quoted
 from forj.drivers.protocol import STEP, NewJob
 from forj.queues.manager import QueueManager
 from forj.queues.store import Store
@@ -70,7 +71,7 @@ def prepare(work: object, *, is_async: bool) -> Outgoing:
         return _prepare_batch(work, is_async)
     raise InvalidOption(
         "on_commit takes a step, as jobs.<job>.step(payload) makes, or a chain or a batch that "
-        f"has not been dispatched; not {work!r}"
+        f"has not been dispatched; not {quoted(work)}"
     )
 
 
