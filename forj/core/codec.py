@@ -27,6 +27,7 @@ from forj.core.values import Repair, first_change
 
 _ERRORS_SHOWN = 10
 _LONGEST_FAULT = 300
+_LONGEST_CACHED = 256  # bytes of a sidecar
 
 
 class Encoded(NamedTuple):
@@ -71,7 +72,12 @@ class Codec:
         try:
             if not line and self._is_plain:
                 return self._validator.validate_json(text, by_alias=True, by_name=True)
-            sidecar = _short_sidecar(line) if len(line) <= 256 else _read_sidecar(line)
+            is_short = len(line) <= _LONGEST_CACHED
+            if self._plain_model and is_short and (unset := _only_unset(self._plain_model, line)):
+                model = self._validator.validate_json(text, by_alias=True, by_name=True)
+                model.__pydantic_fields_set__.difference_update(unset)  # the usual payload
+                return model
+            sidecar = _short_sidecar(line) if is_short else _read_sidecar(line)
             return marked(self._reader.stored(text, sidecar), sidecar)
         except ValidationError as error:
             raise self._invalid(error) from None
@@ -233,6 +239,14 @@ def _is_too_deep(text: str) -> bool:
 @lru_cache(maxsize=1_024)
 def _unset_line(model: type[BaseModel], fields_set: frozenset[str]) -> bytes:
     return _joined(b"", unset_marks(model, fields_set))
+
+
+@lru_cache(maxsize=1_024)
+def _only_unset(model: type[BaseModel], line: bytes) -> frozenset[str] | None:
+    """The fields that a sidecar calls unset, if it says no more and none has been renamed."""
+    sidecar = _read_sidecar(line)
+    unset = frozenset(sidecar.get("unset", ()))
+    return unset if len(sidecar) == 1 and unset <= model.model_fields.keys() else None
 
 
 def _read_sidecar(line: bytes) -> Sidecar:

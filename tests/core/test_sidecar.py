@@ -75,7 +75,7 @@ class Mixed(BaseModel, strict=True):
         (SecretBytes, SecretBytes(b"\xff")),
         (Mixed, Mixed(raw=b"\xff", text=b"a", encoded=b"//4=", day=date.min, pair=(1, 2))),
     ],
-    ids=lambda each: repr(each)[:40],
+    ids=lambda each: type(each).__name__,
 )
 def test_bytes_travel_wherever_they_are(annotation, value):
     assert round_trip(annotation, value) == value
