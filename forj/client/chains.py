@@ -24,6 +24,7 @@ from forj.client.options import BulkOptions, Terms, resolve_terms
 from forj.client.steps import Step, check_step, placed
 from forj.core.durations import LONGEST, to_millis
 from forj.core.errors import InvalidOption, InvalidPayload, JobNotFound
+from forj.core.quoting import quoted
 from forj.core.records import ENDED_STATUSES, Header, JobRecord, JsonPath, Status, decode_header
 from forj.drivers.protocol import NewJob, Relay
 from forj.queues.store import patiently
@@ -59,7 +60,7 @@ class _BaseChain(Generic[R_co]):
     def _extended(self, job: BaseJob[Any, Any], options: BulkOptions) -> tuple[_Link, ...]:
         if not isinstance(job, BaseJob):
             raise InvalidOption(
-                f"then() takes a job, whose payload is the last result; not {job!r}"
+                f"then() takes a job, whose payload is the last result; not {quoted(job)}"
             )
         if len(self._rest) + 1 >= MAX_CHAIN_LENGTH:
             raise InvalidOption(f"a chain has at most {MAX_CHAIN_LENGTH} steps")

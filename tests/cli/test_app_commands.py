@@ -26,7 +26,8 @@ def test_about_needs_no_store_and_masks_passwords(lab):
         "command": "./bin/app worker --queue high",
     }
     job = {"name": "context:show", "queue": "default", "handler": "lab.jobs.show_context"}
-    assert (job | {"retries": 2, "timeout_s": 3_600}).items() <= facts["jobs"][0].items()
+    (listed,) = (each for each in facts["jobs"] if each["name"] == job["name"])
+    assert (job | {"retries": 2, "timeout_s": 3_600}).items() <= listed.items()
     assert facts["shutdown"] == {"queue_s": 60, "app_s": 30, "supervisor_stop_s": 100}
     assert "did you mean QUEUE_HIGH_WORKERS?" in shown.stderr
 
