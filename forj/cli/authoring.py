@@ -1,6 +1,7 @@
 """The commands for writing an app. Each loads its libraries when it runs."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ import typer
 from forj.cli.checks import update_lock
 from forj.cli.output import show, tell
 from forj.cli.selection import AppOption, selected_name, selected_project
-from forj.codegen.diagnostics import BuildFailed
+from forj.codegen.diagnostics import BuildFailed, Diagnostic
 from forj.codegen.project import Project, find_root, load_project
 from forj.core.bounds import MAX_WORKERS
 from forj.core.errors import ForjError
@@ -35,6 +36,9 @@ def init(
     done = initialise(Path.cwd(), selected_name(context, app), packages or ())
     config = done.project.main_app
     _show_written(done.written)
+    if done.unmended:
+        _warn_of(done.unmended, "add each queue with `forj make:queue NAME`, then run `forj init`")
+        return
     is_locked = _write_first_lock(done.project.root)
     state = "is ready" if done.written else "was already set up"
     show(f"\nThe app {config.name} {state}, with its jobs in {', '.join(config.packages)}. Next:")
@@ -77,8 +81,11 @@ def make_queue(
 
     project = selected_project(context, app)
     with drafting(project.root) as draft:
-        add_queue(draft, project, name, workers)
+        unmended = add_queue(draft, project, name, workers)
     _show_written(draft.written)
+    if unmended:
+        _warn_of(unmended, "mend this, with `forj make:queue` or by hand, and run `forj generate`")
+        return
     flag = _app_flag(project)
     show(f"\nNext:\n  forj make:job {name}:send --queue {name}{flag}\n  forj lock")
 
@@ -109,6 +116,11 @@ def _write_first_lock(root: Path) -> bool:
         tell("\n".join(map(str, reasons)))
         return False
     return True
+
+
+def _warn_of(unmended: Sequence[Diagnostic], next_step: str) -> None:
+    tell(f"warning: the wiring was not written; {next_step}:")
+    tell("\n".join(map(str, unmended)))
 
 
 def _show_written(paths: list[str]) -> None:

@@ -4,6 +4,7 @@ import ast
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from forj.codegen.constants import evaluate
 from forj.codegen.diagnostics import Diagnostic, Site
@@ -39,9 +40,19 @@ class Type:
     arguments: tuple["Type", ...] = ()
     metadata: tuple[Expression, ...] = ()  # from Annotated
     expansion: "Type | None" = None  # what an alias stands for
+    labels: frozenset[str] = frozenset()  # the strings in Annotated, which tell providers apart
 
     def __str__(self) -> str:
-        return self.write(lambda symbol: symbol.name or symbol.module)
+        return self.write(lambda symbol: symbol.name or symbol.module, with_labels=True)
+
+    def labelled(self, labels: frozenset[str]) -> "Type":
+        """They go to each alternative, so it is all one whether `| None` is inside or outside."""
+        if not labels or self.head == "None":
+            return self
+        if self.head == UNION:
+            return replace(self, arguments=tuple(part.labelled(labels) for part in self.arguments))
+        expansion = self.expansion and self.expansion.labelled(labels)
+        return replace(self, labels=self.labels | labels, expansion=expansion)
 
     @property
     def expanded(self) -> "Type":
@@ -56,8 +67,11 @@ class Type:
         for argument in self.expanded.arguments:
             yield from argument.members
 
-    def write(self, spell: Spell, *, with_metadata: bool = False) -> str:
-        arguments = [part.write(spell, with_metadata=with_metadata) for part in self.arguments]
+    def write(self, spell: Spell, *, with_metadata: bool = False, with_labels: bool = False) -> str:
+        arguments = [
+            part.write(spell, with_metadata=with_metadata, with_labels=with_labels)
+            for part in self.arguments
+        ]
         if self.head == UNION:
             text = " | ".join(arguments)
         elif self.head == PARAMETERS:
@@ -65,10 +79,10 @@ class Type:
         else:
             text = self.head if isinstance(self.head, str) else spell(self.head)
             text += f"[{', '.join(arguments)}]" if arguments else ""
-        if not (with_metadata and self.metadata):
-            return text
-        notes = ["".join(p if isinstance(p, str) else spell(p) for p in e) for e in self.metadata]
-        return f"{spell(ANNOTATED)}[{', '.join([text, *notes])}]"
+        notes = [literal(label) for label in sorted(self.labels)] if with_labels else []
+        for expression in self.metadata if with_metadata else ():
+            notes.append("".join(p if isinstance(p, str) else spell(p) for p in expression))
+        return f"{spell(ANNOTATED)}[{', '.join([text, *notes])}]" if notes else text
 
 
 NONE = Type("None")
@@ -97,16 +111,18 @@ class Types:
     def read(self, module: Module, annotation: ast.expr, *, is_carried: bool = False) -> Type:
         return self._read(annotation, _Place(module, module.site(annotation), is_carried))
 
-    def key(self, type: Type) -> str:
+    def key(self, type: Type, *, with_labels: bool = True) -> str:
         """Equal for two spellings of one type."""
         type = type.expanded
+        key_of = partial(self.key, with_labels=with_labels)
         if type.head == UNION:
-            return " | ".join(sorted({self.key(member) for member in type.members}))
+            return " | ".join(sorted(set(map(key_of, type.members))))
         head = type.head if isinstance(type.head, str) else self._resolver.canonical(type.head)
         name = str(head).replace("typing_extensions.", "typing.")
-        keys = list(map(self.key, type.arguments))
+        keys = list(map(key_of, type.arguments))
         arguments = ", ".join(sorted(keys) if name == "typing.Literal" else keys)
-        return f"{name}[{arguments}]" if arguments else name
+        key = f"{name}[{arguments}]" if arguments else name
+        return f"{key} {sorted(type.labels)}" if with_labels and type.labels else key
 
     def _read(self, node: ast.expr, place: _Place) -> Type:
         match node:
@@ -137,12 +153,25 @@ class Types:
             return union([Type(symbol, others)] * bool(others) + [NONE] * (NONE in values))
         if special == "Annotated":
             inner = self._read(items[0], place)
-            notes = tuple(self._expression(item, place) for item in items[1:] if place.is_carried)
+            if not place.is_carried:
+                labels = (self._label(item, place) for item in items[1:])
+                return inner.labelled(frozenset(filter(None, labels)))
+            notes = tuple(self._expression(item, place) for item in items[1:])
             return replace(inner, metadata=inner.metadata + notes)
         arguments = [self._read(item, place) for item in items]
         if special in ("Union", "Optional"):
             return union(arguments + [NONE] * (special == "Optional"))
         return self._named(symbol, tuple(arguments), place)
+
+    def _label(self, node: ast.expr, place: _Place) -> str | None:
+        """The text, if this piece of metadata is a constant string. Any other is not forj's."""
+        if isinstance(node, ast.Call):
+            return None
+        try:
+            value = evaluate(self._resolver, place.module, node, place.site)
+        except Diagnostic:
+            return None
+        return value if isinstance(value, str) else None
 
     def _literal(self, node: ast.expr, place: _Place) -> Type:
         if dotted_name(node) and "." in (member := self._symbol(node, place)).name:

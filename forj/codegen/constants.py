@@ -43,11 +43,24 @@ class _NotConstant(Exception):
     pass
 
 
-def evaluate(resolver: Resolver, module: Module, node: ast.expr, site: Site | None = None) -> Any:
-    """The value of an expression, in which a class or function is its `Symbol`."""
+def evaluate(
+    resolver: Resolver,
+    module: Module,
+    node: ast.expr,
+    site: Site | None = None,
+    *,
+    lists_classes: bool = False,
+) -> Any:
+    """The value of an expression, in which a class or function is its `Symbol`.
+
+    A library may make its classes in any way, so with `lists_classes` any name of one will do.
+    """
     site = site or module.site(node)
     try:
-        return _Evaluator(resolver, site).value(module, node)
+        value = _Evaluator(resolver, site, lists_classes).value(module, node)
+        if lists_classes and not isinstance(value, tuple):  # it may be a setting that lists them
+            return _Evaluator(resolver, site, trusts_libraries=False).value(module, node)
+        return value
     except _NotConstant as reason:
         help = (
             "use a literal, a module constant, arithmetic on those, timedelta(...) or one of "
@@ -60,8 +73,9 @@ def evaluate(resolver: Resolver, module: Module, node: ast.expr, site: Site | No
 
 
 class _Evaluator:
-    def __init__(self, resolver: Resolver, site: Site) -> None:
+    def __init__(self, resolver: Resolver, site: Site, trusts_libraries: bool) -> None:
         self._resolver = resolver
+        self._trusts_libraries = trusts_libraries
         self._site = site
         self._known: dict[Symbol, object] = {}
         self._pending: set[Symbol] = set()
@@ -83,11 +97,16 @@ class _Evaluator:
                     return str(value)
             case ast.Call(function, arguments, keywords) if all(k.arg for k in keywords):
                 if call := _CALLS.get(str(self._resolver.locate(module, function))):
-                    named = {str(k.arg): self.value(module, k.value) for k in keywords}
+                    named = {str(k.arg): self._argument(module, k) for k in keywords}
                     return call(*self._items(module, arguments), **named)
             case _ if dotted_name(node):
                 return self._symbol(self._resolver.require(module, node, self._site))
         raise _NotConstant(f"{ast.unparse(node)} is not a constant")
+
+    def _argument(self, module: Module, keyword: ast.keyword) -> object:
+        if keyword.arg == "refresh":  # it names a function, and its reader says which will do
+            return _Evaluator(self._resolver, self._site, True).value(module, keyword.value)
+        return self.value(module, keyword.value)
 
     def _items(self, module: Module, nodes: list[ast.expr]) -> list[object]:
         items: list[object] = []
@@ -108,10 +127,14 @@ class _Evaluator:
     def _named(self, symbol: Symbol) -> object:
         if self._resolver.is_own(symbol.module):
             return self._bound(symbol)
+        if symbol.module == "builtins":
+            return symbol
         try:
             value = self._bound(self._resolver.canonical(symbol))
         except (_NotConstant, Diagnostic):
-            return symbol  # a library may make its classes in any way
+            if self._trusts_libraries:
+                return symbol
+            raise _NotConstant(f"{symbol} is not a constant") from None
         return symbol if isinstance(value, Symbol) else value
 
     def _bound(self, symbol: Symbol) -> object:

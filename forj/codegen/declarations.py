@@ -25,7 +25,7 @@ from forj.codegen.model import (
 )
 from forj.codegen.modules import Module
 from forj.codegen.parameters import Function, ParameterReader
-from forj.codegen.project import AppConfig
+from forj.codegen.project import NAME, NAME_RULE, AppConfig
 from forj.codegen.symbols import Resolver, Symbol
 from forj.core.bounds import MAX_KEY_LENGTH
 from forj.core.declarations import POLICY_READERS
@@ -188,7 +188,8 @@ class DeclarationReader:
         for parameter in refresher.parameters:
             parameter.source = unclaimed.pop(self._types.key(parameter.type), None)
         self.found.refreshers.append(refresher)
-        if self._types.key(returned := self._returned(module, function)) != "builtins.int":
+        returned = self._returned(module, function)
+        if self._types.key(returned, with_labels=False) != "builtins.int":
             message = f"the {refresher} is annotated as returning {returned}"
             help = "return the new limit, and annotate it as int"
             raise Diagnostic(refresher.site, "bad-annotation", message, help=help)
@@ -200,8 +201,8 @@ class DeclarationReader:
         if not common["is_async"]:
             message, help = f"the middleware {name} is not async", "make it an `async def`"
             raise Diagnostic(common["site"], "bad-declaration", message, help=help)
-        takes_next = any(self._types.key(p.type) == "forj.Next" for p in common["parameters"])
-        if not takes_next and self._diagnostics.count == errors:
+        taken = [self._types.key(p.type, with_labels=False) for p in common["parameters"]]
+        if "forj.Next" not in taken and self._diagnostics.count == errors:
             message = f"the middleware {name} takes no forj.Next, so no handler would run"
             help = "add the parameter `call_next: forj.Next`, and `return await call_next()`"
             raise Diagnostic(common["site"], "bad-declaration", message, help=help)
@@ -229,11 +230,11 @@ class DeclarationReader:
             located = (self._resolver.locate(module, other) for other in definition.decorator_list)
             is_manager = any(str(symbol) in _MANAGER_DECORATORS for symbol in located)
             style: Any = "context" if is_manager else "generator"
-            return Provider(**common, provides=outer.arguments[0], style=style, is_awaited=False)
+            return Provider(**common, provides=_content(outer), style=style, is_awaited=False)
         if str(outer.head) in _MANAGERS and outer.arguments:
             common["is_async"] = _MANAGERS[str(outer.head)]
             return Provider(
-                **common, provides=outer.arguments[0], style="context", is_awaited=is_async
+                **common, provides=_content(outer), style="context", is_awaited=is_async
             )
         if outer == NONE:
             message = f"the provider {definition.name} provides nothing, so it would never run"
@@ -260,7 +261,9 @@ class DeclarationReader:
         for option, node in nodes.items():
             with self._diagnostics.catching():
                 try:
-                    values[option] = readers[option](evaluate(self._resolver, module, node))
+                    lists_classes = option == "permanent"
+                    value = evaluate(self._resolver, module, node, lists_classes=lists_classes)
+                    values[option] = readers[option](value)
                 except InvalidOption as error:
                     help = "correct it, or leave it out for the default"
                     raise Diagnostic(
@@ -317,10 +320,17 @@ class DeclarationReader:
         known = [queue.name for queue in self._app.queues]
         if name not in known:
             help = f"add [{self._app.table}.queues.{name}] to pyproject.toml"
+            if not NAME.fullmatch(name):
+                help = f"rename it: {NAME_RULE}"
             if match := nearest(name, known):
                 help = f'did you mean "{match}"? If not, {help}'
             raise _Refused("unknown-queue", f'unknown queue "{name}"', help)
         return name
+
+
+def _content(wrapper: Type) -> Type:
+    """What an iterator or a context manager gives. A label around it can only mean that."""
+    return wrapper.arguments[0].labelled(wrapper.labels)
 
 
 def _job_name(name: object) -> str:

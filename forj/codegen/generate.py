@@ -14,6 +14,7 @@ from forj.codegen.model import Declarations
 from forj.codegen.project import AppConfig, Project
 from forj.codegen.receipts import is_up_to_date, save_receipt
 from forj.codegen.scan import Scanner
+from forj.codegen.strays import find_strays
 from forj.codegen.summaries import Summary, SummaryCache
 from forj.codegen.symbols import Resolver
 from forj.codegen.writing import Change, find_changes
@@ -43,7 +44,7 @@ def _room_for_syntax_trees() -> Iterator[None]:
 
 
 @_room_for_syntax_trees()
-def plan(project: Project, *, save_cache: bool = False) -> Plan:
+def plan(project: Project, *, save_cache: bool = False, allow_strays: bool = False) -> Plan:
     """Read the project, and write nothing unasked. Raises `BuildFailed`, with every error."""
     from forj.codegen.render import render  # with jinja2, which the other commands do without
 
@@ -57,11 +58,16 @@ def plan(project: Project, *, save_cache: bool = False) -> Plan:
         found = scanner.scan(cache)
         if save_cache:
             cache.save()
-        with diagnostics.catching():
-            resolve(app, found, Types(resolver), diagnostics)
         apps.append((app, found))
         summaries |= scanner.summaries
         spellings |= scanner.spellings
+    strays = [] if allow_strays else find_strays(project, spellings)
+    for stray in strays:
+        diagnostics.add(stray.diagnostic(project))
+    for app, found in apps:
+        found.may_lack_providers |= any(stray.kind == "provider" for stray in strays)
+        with diagnostics.catching():
+            resolve(app, found, Types(resolver), diagnostics)
     diagnostics.raise_if_any()
 
     changes = []

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from forj.codegen.annotations import NONE, Types, union
+from forj.codegen.annotations import NONE, Type, Types, union
 from forj.codegen.controls import conflicting_limits
 from forj.codegen.diagnostics import Diagnostic, Diagnostics
 from forj.codegen.model import (
@@ -31,27 +31,25 @@ def resolve(app: AppConfig, found: Declarations, types: Types, diagnostics: Diag
         first = sources.setdefault(types.key(provider.provides), provider)
         if first is not provider:
             diagnostics.add(_duplicate_provider(provider, first))
-    if isinstance(outbox := sources.get(_OUTBOX), Provider):
-        found.outbox = outbox
-        if outbox.scope == "job":
-            diagnostics.add(_short_lived_outbox(outbox))
+        elif types.key(provider.provides, with_labels=False) == _OUTBOX:
+            if found.outbox:
+                diagnostics.add(_second_outbox(provider, found.outbox))
+            elif provider.scope == "job":
+                diagnostics.add(_short_lived_outbox(provider))
+            found.outbox = found.outbox or provider
 
     declarations = [*found.jobs, *found.beside_jobs, *found.providers]
     for declaration in declarations:
         for parameter in declaration.parameters:
-            # `Mailer | None` takes a Mailer too.
-            present = union(
-                [member for member in parameter.type.members if member != NONE] or [NONE]
-            )
-            keys = (types.key(type) for type in (parameter.type, present))
-            parameter.source = parameter.source or next(filter(None, map(sources.get, keys)), None)
+            parameter.source = parameter.source or _source_of(parameter.type, sources, types)
 
     users = _first_users([*found.jobs, *found.beside_jobs])
     for declaration in declarations:
         for parameter in declaration.parameters:
             if _is_unmet(parameter, declaration):
                 if not found.may_lack_providers:
-                    diagnostics.add(_missing_provider(parameter, declaration, users, sources))
+                    alike = _alike(parameter.type, found.providers, types)
+                    diagnostics.add(_missing_provider(parameter, declaration, users, alike))
             elif parameter.source == "call_next" and not isinstance(declaration, Middleware):
                 diagnostics.add(_misplaced_next(parameter, declaration))
             elif _is_out_of_scope(parameter, declaration):
@@ -59,6 +57,35 @@ def resolve(app: AppConfig, found: Declarations, types: Types, diagnostics: Diag
     for diagnostic in (*_clashing_names(found.jobs), *conflicting_limits(found.jobs)):
         diagnostics.add(diagnostic)
     found.providers = in_dependency_order(found.providers, diagnostics)
+
+
+def _source_of(
+    wanted: Type, sources: dict[str, Provider | Given], types: Types
+) -> Provider | Given | None:
+    # `Mailer | None` takes a Mailer too.
+    for type in (wanted, _without_none(wanted)):
+        if source := sources.get(types.key(type)):
+            return source
+    # There is only one of each of forj's own, so a label on it has nothing to tell apart.
+    source = sources.get(types.key(_without_none(wanted), with_labels=False))
+    return None if isinstance(source, Provider) else source
+
+
+def _without_none(type: Type) -> Type:
+    return union([member for member in type.members if member != NONE] or [NONE])
+
+
+def _alike(wanted: Type, providers: list[Provider], types: Types) -> list[str]:
+    """Notes on the providers that somebody may have taken for this type's."""
+    notes = []
+    plain = types.key(_without_none(wanted), with_labels=False)
+    for other in providers:
+        if types.key(_without_none(other.provides), with_labels=False) == plain:
+            notes.append(f"{other.provides.expanded} has a provider at {other.site}")
+        elif str(other.provides) == str(wanted):
+            name = other.provides.write(str)
+            notes.append(f"another type of that name has a provider: {name} at {other.site}")
+    return notes
 
 
 def in_dependency_order(
@@ -121,19 +148,18 @@ def _missing_provider(
     parameter: Parameter,
     declaration: Declaration,
     users: dict[Declaration, Declaration],
-    sources: dict[str, Provider | Given],
+    alike: list[str],
 ) -> Diagnostic:
     chain = [declaration]
     while chain[-1] in users:
         chain.append(users[chain[-1]])
     wanted = str(parameter.type)
-    notes = [", ".join(f"needed by {user}" for user in chain)]
-    notes += [
-        f"another type of that name has a provider: {other.provides.write(str)} at {other.site}"
-        for other in sources.values()
-        if isinstance(other, Provider) and str(other.provides) == wanted
-    ]
-    help = f"add @forj.provider to a function that returns {wanted}, or to the class itself"
+    notes = [", ".join(f"needed by {user}" for user in chain), *alike]
+    help = f"add @forj.provider to a function that returns {wanted}"
+    if any(member.expanded.labels for member in parameter.type.members):
+        help += "; or correct or remove the string in Annotated, which chooses the provider"
+    else:
+        help += ", or to the class itself"
     if isinstance(declaration, Job) and all(p.name != "payload" for p in declaration.parameters):
         help += f"; or, if {parameter.name} is the job's data, name it payload"
     message = f"nothing provides {wanted}"
@@ -146,7 +172,17 @@ def _duplicate_provider(provider: Provider, first: Provider | Given) -> Diagnost
         "duplicate-provider",
         f"{provider.provides} has two providers",
         notes=["forj provides it" if isinstance(first, str) else f"the other is at {first.site}"],
-        help="remove one, or tell the two apart with typing.NewType",
+        help='remove one, or tell the two apart with a string, as in Annotated[Db, "replica"]',
+    )
+
+
+def _second_outbox(provider: Provider, first: Provider) -> Diagnostic:
+    return Diagnostic(
+        provider.site,
+        "duplicate-provider",
+        "Outbox has two providers, and workers would sweep only one",
+        notes=[f"the other is at {first.site}"],
+        help="remove one, and give the other all of the engines",
     )
 
 

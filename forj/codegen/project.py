@@ -6,6 +6,7 @@ import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,11 @@ class AppConfig:
 class Project:
     root: Path
     apps: tuple[AppConfig, ...]  # the main one first
-    outputs: frozenset[str]  # of every app, selected or not
+    all_apps: tuple[AppConfig, ...]  # selected or not
+
+    @cached_property
+    def outputs(self) -> frozenset[str]:
+        return frozenset(app.output for app in self.all_apps)
 
     @property
     def source_roots(self) -> tuple[Path, ...]:
@@ -150,7 +155,7 @@ class _Reader:
                     self._check_distinct(app, apps, (*keys, "apps", app.script))
                     apps.append(app)
         self._diagnostics.raise_if_any(exit_status=2)
-        return Project(self._root, tuple(apps), frozenset(app.output for app in apps))
+        return Project(self._root, tuple(apps), tuple(apps))
 
     def _further_apps(self, value: object, keys: _Keys) -> list[AppConfig]:
         apps = []

@@ -11,6 +11,7 @@ from forj.codegen.inputs import Inputs
 from forj.codegen.modules import Module
 from forj.codegen.project import Project
 from forj.codegen.sources import scanned_files
+from forj.codegen.strays import find_strays
 from forj.codegen.summaries import Summary, summarize
 from forj.codegen.symbols import Resolver
 from forj.codegen.uses import UseFinder
@@ -68,7 +69,7 @@ def _holds(receipt: _Receipt, project: Project) -> bool:
         return False
     resolver = Resolver(project)
     resolver.inputs.ask(receipt.questions)
-    if resolver.inputs.answers != receipt.answers:
+    if resolver.inputs.answers != receipt.answers or find_strays(project, receipt.spellings):
         return False
 
     edited = {

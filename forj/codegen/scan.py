@@ -120,7 +120,7 @@ class Scanner:
     def _check_importable(self, module: Module, path: Path) -> None:
         if not is_module_name(module.name) or not self._resolver.imports(module.name, path):
             message = f"this file has declarations, but `import {module.name}` would not reach it"
-            help = "rename the file or folder, or list it under exclude in [tool.forj]"
+            help = f"rename the file or folder, or list it under exclude in [{self._app.table}]"
             raise Diagnostic(Site(module.path), "bad-declaration", message, help=help)
 
 

@@ -1,16 +1,24 @@
 """Finds the files to scan, and the file behind a module's name."""
 
 import os
+import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
 from forj.codegen.diagnostics import Diagnostic, Diagnostics, Site
-from forj.codegen.project import AppConfig, Project
+from forj.codegen.project import PYPROJECT, AppConfig, Project
+from forj.core.text import decode_file
 
 # Path's own methods raise on a name that is too long for a file.
 _is_file, _is_folder = os.path.isfile, os.path.isdir
+
+_NEVER_THE_APP = re.compile(
+    r"\..*|__pycache__|node_modules|site-packages|tests?|(conftest|tests|test_.*|.*_test)\.py"
+)
+_SELDOM_THE_APP = re.compile("benchmarks?|build|dist|docs?|examples?")  # unless it is a package
+_FOREIGN_MARKS = (PYPROJECT, ".git", "pyvenv.cfg", "conda-meta")
 
 
 def scanned_files(
@@ -20,19 +28,10 @@ def scanned_files(
     seen: set[str] = set()
     links: list[tuple[str, Path]] = []
 
-    def is_excluded(path: Path) -> bool:
-        shown = project.shown(path)
-        spellings = (shown, shown.removeprefix("src/"))
-        return any(
-            fnmatchcase(spelling, pattern) or fnmatchcase(spelling, pattern.replace("**/", ""))
-            for pattern in (
-                p.removeprefix("./").removesuffix("/**").rstrip("/") for p in app.exclude
-            )
-            for spelling in spellings
-        )
-
     def visit(name: str, path: Path, real: str) -> Iterator[tuple[str, Path]]:
-        if real in seen or name in project.outputs or (app.exclude and is_excluded(path)):
+        if real in seen or name in project.outputs:
+            return
+        if app.exclude and is_excluded(project.shown(path), app.exclude):
             return
         seen.add(real)
         if not _is_folder(path):
@@ -60,6 +59,58 @@ def scanned_files(
         real = os.path.realpath(path)
         if not project.root.resolve().is_relative_to(real):
             yield from visit(name, path, real)
+
+
+def is_excluded(shown: str, patterns: Sequence[str]) -> bool:
+    spellings = (shown, shown.removeprefix("src/"))
+    return any(
+        fnmatchcase(spelling, pattern) or fnmatchcase(spelling, pattern.replace("**/", ""))
+        for pattern in (p.removeprefix("./").removesuffix("/**").rstrip("/") for p in patterns)
+        for spelling in spellings
+    )
+
+
+def unscanned_files(project: Project) -> Iterator[Path]:
+    """The project's own modules that lie outside every app's packages, and are not excluded."""
+    packages = {str(folder) for app in project.all_apps for folder in app.packages.values()}
+    excluded = [pattern for app in project.all_apps for pattern in app.exclude]
+    is_ignored = _gitignore(project.root)
+    pending = [str(project.root)]
+    while pending:
+        try:
+            entries = list(os.scandir(pending.pop()))
+        except OSError:
+            continue
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            if not (is_folder or entry.name.endswith(".py")) or entry.path in packages:
+                continue
+            shown = entry.path.removeprefix(f"{project.root}/")
+            if _NEVER_THE_APP.fullmatch(entry.name) or is_excluded(shown, excluded):
+                continue
+            if entry.is_file(follow_symlinks=False):
+                yield Path(entry.path)
+            elif is_folder and not _is_foreign(entry) and not is_ignored(f"{shown}/"):
+                pending.append(entry.path)
+
+
+def _is_foreign(folder: os.DirEntry[str]) -> bool:
+    """Whether it holds another project, an environment, or copies and samples of code."""
+    if any(os.path.lexists(f"{folder.path}/{name}") for name in _FOREIGN_MARKS):
+        return True
+    is_package = _is_file(f"{folder.path}/__init__.py")
+    return not is_package and _SELDOM_THE_APP.fullmatch(folder.name) is not None
+
+
+def _gitignore(root: Path) -> Callable[[str], bool]:
+    """Folders that git ignores are not the project's code, and may hold a great deal of data."""
+    try:
+        lines = decode_file((root / ".gitignore").read_bytes()).splitlines()
+        from pathspec import GitIgnoreSpec
+
+        return GitIgnoreSpec.from_lines(lines).match_file
+    except (OSError, ValueError):
+        return lambda path: False
 
 
 def find_module(name: str, roots: Sequence[Path]) -> Path | None:

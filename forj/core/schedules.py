@@ -9,19 +9,12 @@ from datetime import UTC, datetime, tzinfo
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
+from forj.core import cron
 from forj.core.durations import Duration, format_duration, to_millis, to_seconds
 from forj.core.errors import InvalidOption
 from forj.core.text import nearest
 
 CatchUp: TypeAlias = bool | Literal["latest"]
-
-_NICKNAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-}
 
 
 @dataclass(frozen=True)
@@ -45,7 +38,7 @@ class Cron:
         from cronsim import CronSim  # here, because every producer imports the manifest
 
         start = datetime.fromtimestamp(time // 1_000, self._zone())
-        for tick in CronSim(_NICKNAMES.get(self.expression, self.expression), start):
+        for tick in CronSim(cron.for_cronsim(self.expression), start):
             # In the repeated hour, a wall-clock time that lies ahead may be long past.
             if (millis := round(tick.timestamp()) * 1_000) > time:
                 yield millis
@@ -53,15 +46,15 @@ class Cron:
     def check(self) -> None:
         from cronsim import CronSimError
 
-        example = 'five fields, such as "0 3 * * *" (minute, hour, day, month, weekday)'
-        if not isinstance(self.expression, str) or (
-            len(self.expression.split()) != 5 and self.expression not in _NICKNAMES
-        ):
-            raise InvalidOption(f"invalid cron expression {self.expression!r}: it needs {example}")
+        self._zone()
         try:
+            if not isinstance(self.expression, str):
+                raise ValueError('it must be text, such as "0 3 * * *"')
             next(self.ticks_after(0))
-        except (CronSimError, StopIteration) as error:
-            reason = str(error).lower() or "it never comes"
+            cron.check_steps(self.expression)
+            cron.check_days(self.expression)
+        except (CronSimError, StopIteration, ValueError) as error:
+            reason = str(error).replace("Bad", "bad") or "it never comes"
             raise InvalidOption(f"invalid cron expression {self.expression!r}: {reason}") from None
 
     def _zone(self) -> tzinfo:

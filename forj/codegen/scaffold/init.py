@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from forj.codegen.diagnostics import BuildFailed
+from forj.codegen.diagnostics import BuildFailed, Diagnostic
 from forj.codegen.generate import plan
 from forj.codegen.project import PYPROJECT, Project, load_project, read_pyproject
 from forj.codegen.scaffold import packages
 from forj.codegen.scaffold.draft import Draft, drafting
-from forj.codegen.scaffold.make import add_job, check_name
+from forj.codegen.scaffold.make import add_job, check_name, lacks_queues
 from forj.codegen.scaffold.pyproject import add_settings
 from forj.core.errors import ConfigError
 
@@ -23,7 +23,8 @@ _TABLE = ("tool", "forj")
 class Initialised:
     project: Project  # narrowed to the app
     written: list[str]
-    has_example: bool
+    has_example: bool = False
+    unmended: Sequence[Diagnostic] = ()  # with any, there is no wiring yet
 
 
 def initialise(root: Path, app: str | None, package_spellings: Sequence[str]) -> Initialised:
@@ -48,7 +49,13 @@ def initialise(root: Path, app: str | None, package_spellings: Sequence[str]) ->
             _add_app(draft, (*_TABLE, "apps", app), {}, names)
 
         project = load_project(root).select(app)
-        planned = plan(project)
+        try:
+            planned = plan(project, allow_strays=True)  # they may be for an app that comes next
+        except BuildFailed as failure:
+            if not lacks_queues(failure):
+                raise
+            # `make:queue` needs the table that has just been written.
+            return Initialised(project, draft.written, unmended=failure.diagnostics)
         jobs = [job.spec.name for job in planned.apps[0][1].jobs]
         if jobs:
             draft.write_wiring(planned.changes)
@@ -74,8 +81,7 @@ def _add_first_app(
 ) -> str:
     declared = _lookup(document, "project", "name") or _lookup(document, "tool", "poetry", "name")
     declared = packages.plain_name(str(declared or ""))
-    if not names and (found := packages.discover(draft.root, declared)):
-        names = [found]
+    names = names or packages.discover(draft.root, declared)
     # The name is written down, so that renaming the project or its folder moves no queue.
     chosen = _lookup(document, *_TABLE, "app")
     guesses = map(packages.plain_name, [declared, *names[:1], draft.root.name, "app"])

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from pathlib import Path
 
-from forj.codegen.diagnostics import BuildFailed
+from forj.codegen.diagnostics import BuildFailed, Diagnostic
 from forj.codegen.generate import plan
 from forj.codegen.project import NAME, NAME_RULE, AppConfig, Project, load_project
 from forj.codegen.render import templates
@@ -25,7 +25,8 @@ def check_name(name: str, kind: str) -> None:
         raise ConfigError(f"{name!r} is not a valid {kind} name; {NAME_RULE}")
 
 
-def add_queue(draft: Draft, project: Project, name: str, workers: int) -> None:
+def add_queue(draft: Draft, project: Project, name: str, workers: int) -> list[Diagnostic]:
+    """Returns the errors that still keep the wiring from being written."""
     app = project.main_app
     check_name(name, "queue")
     keys = (*app.table.split("."), "queues", name)
@@ -34,7 +35,25 @@ def add_queue(draft: Draft, project: Project, name: str, workers: int) -> None:
             f'the queue "{name}" already exists; set its workers under [{".".join(keys)}]'
         )
     add_settings(draft, keys, {"workers": workers})
-    draft.write_wiring(plan(load_project(project.root).select(app.name)).changes)
+    try:
+        draft.write_wiring(plan(load_project(project.root).select(app.name)).changes)
+    except BuildFailed as failure:
+        if not _was_lacking_queues(project.select(app.name)):
+            raise
+        return failure.diagnostics  # the queue is one step of several
+    return []
+
+
+def lacks_queues(failure: BuildFailed) -> bool:
+    return any(found.code == "unknown-queue" for found in failure.diagnostics)
+
+
+def _was_lacking_queues(before: Project) -> bool:
+    try:
+        plan(before)
+    except BuildFailed as failure:
+        return lacks_queues(failure)
+    return False
 
 
 def add_job(draft: Draft, project: Project, name: str, queue: str) -> None:
@@ -55,7 +74,7 @@ def add_job(draft: Draft, project: Project, name: str, queue: str) -> None:
     payload = f"{function.title().replace('_', '')}Payload"
     draft.create(path, source.render(name=name, queue=queue, function=function, payload=payload))
     try:
-        planned = plan(project)
+        planned = plan(project, allow_strays=True)
     except BuildFailed as failure:
         # The project was sound a moment ago, and the file that this is about will be gone.
         first = failure.diagnostics[0]
@@ -89,7 +108,7 @@ def _check_queue(app: AppConfig, queue: str) -> None:
 def _check_unused(project: Project, name: str) -> None:
     if (view := attribute_of(name).lower()) in TABLES:
         raise ConfigError(f'the name "{name}" would hide the SQL table {view}; choose another')
-    for job in plan(project).apps[0][1].jobs:
+    for job in plan(project, allow_strays=True).apps[0][1].jobs:
         if name in job.spec.aliases or job.spec.view == attribute_of(name).lower():
             raise ConfigError(
                 f'the name "{name}" is taken by the {job} at {job.site.path}:{job.site.line}; '

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from forj.codegen.project import find_package, is_module_name
+from forj.codegen.project import Project, find_package, is_module_name
 from forj.codegen.scaffold.draft import Draft
+from forj.codegen.strays import find_strays
 from forj.core.errors import ConfigError
 from forj.core.text import nearest
 
@@ -23,12 +24,17 @@ def plain_name(text: str) -> str:
     return re.sub("[^a-z0-9]+", "_", letters).lstrip("0123456789_")[:80].rstrip("_")
 
 
-def discover(root: Path, declared_name: str) -> str | None:
-    """The project's one package, if it has any."""
-    found = _candidates(root)
+def discover(root: Path, declared_name: str) -> list[str]:
+    """The project's own package, if it has one, and any others that already hold declarations."""
+    is_django = any(script.exists() for script in _manage_scripts(root))
+    if not is_django:
+        _refuse_django_below(root)
+    strays = find_strays(Project(root, apps=(), all_apps=()))
+    declaring = sorted({stray.package for stray in strays if stray.package})
+    found = sorted({*_candidates(root), *declaring})
     # A Django project is named after its settings package, and has its code in the others.
-    if declared_name in found and not (root / "manage.py").exists():
-        return declared_name
+    if declared_name in found and not is_django:
+        return list(dict.fromkeys([declared_name, *declaring]))
     if len(found) > 1:
         home = (django_settings(root) or "").partition(".")[0]
         found.sort(key=lambda name: name != home)
@@ -37,12 +43,27 @@ def discover(root: Path, declared_name: str) -> str | None:
             "Name each that may hold jobs; the first gets the wiring:\n"
             f"  forj init {' '.join(f'--package {name}' for name in found)}"
         )
-    return found[0] if found else None
+    return found
+
+
+def _manage_scripts(root: Path) -> tuple[Path, Path]:
+    return root / "manage.py", root / "src" / "manage.py"
+
+
+def _refuse_django_below(root: Path) -> None:
+    """Its modules are imported from beside manage.py, so their names would be wrong from here."""
+    for script in sorted(root.glob("*/manage.py")):
+        folder = script.parent
+        settings = django_settings(folder) if folder.name in _candidates(root) else None
+        if settings and (folder / settings.partition(".")[0]).is_dir():
+            raise ConfigError(
+                f"the Django project is in {folder.name}/; run `forj init` there, beside manage.py"
+            )
 
 
 def django_settings(root: Path) -> str | None:
     """The settings module that the project's manage.py names, if any."""
-    for script in (root / "manage.py", root / "src" / "manage.py"):
+    for script in _manage_scripts(root):
         if script.is_file() and (match := _SETTINGS.search(script.read_bytes())):
             return match[1].decode()
     return None
