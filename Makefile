@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint chaos bench
+.PHONY: demo test test-lowest test-newest lint chaos bench
 
 demo: .venv/installed
 	@PATH="$(BIN):$$PATH" FORJ_PYTHON="$(BIN)/python" sh app_example/demo.sh
@@ -9,6 +9,14 @@ demo: .venv/installed
 test: lint
 	@sh tests/install_servers.sh
 	"$(BIN)/pytest" --numprocesses 4 --dist loadgroup
+
+test-lowest: .venv/installed
+	@sh tests/install_servers.sh
+	sh tests/versions.sh lowest
+
+test-newest: .venv/installed
+	@sh tests/install_servers.sh
+	sh tests/versions.sh newest
 
 # For example: make chaos CHAOS="--stores redis --seed 7"
 chaos: .venv/installed

@@ -167,12 +167,13 @@ def _missing_provider(
 
 
 def _duplicate_provider(provider: Provider, first: Provider | Given) -> Diagnostic:
+    help = 'remove one, or tell the two apart with a string, as in Annotated[Db, "replica"]'
     return Diagnostic(
         provider.site,
         "duplicate-provider",
         f"{provider.provides} has two providers",
         notes=["forj provides it" if isinstance(first, str) else f"the other is at {first.site}"],
-        help='remove one, or tell the two apart with a string, as in Annotated[Db, "replica"]',
+        help="remove this one" if isinstance(first, str) else help,
     )
 
 

@@ -1,10 +1,45 @@
-"""Optional dependencies."""
+"""Optional dependencies, and the command that installs them here."""
 
+import shlex
+import sys
 from importlib.util import find_spec
+from pathlib import Path
 
 from forj.core.errors import ConfigError
+
+# As in pyproject.toml. Advice names these and never forj-jobs, which is on no index.
+REQUIREMENTS = {
+    "dashboard": ["starlette>=0.40", "uvicorn>=0.30"],
+    "metrics": ["prometheus-client>=0.20"],
+    "postgres": ["psycopg[binary]>=3.2"],
+    "sql": ["datafusion>=55", "psutil>=5.9"],
+}
 
 
 def require_extra(extra: str, module: str, feature: str) -> None:
     if find_spec(module) is None:
-        raise ConfigError(f'{feature} needs an extra: pip install "forj-jobs[{extra}]"')
+        raise ConfigError(f"{feature} needs forj's {extra} extra; run: {install_command(extra)}")
+
+
+def install_command(extra: str) -> str:
+    return shlex.join([*_installer(), *REQUIREMENTS[extra]])
+
+
+def _installer() -> list[str]:
+    """The tool that installed forj, since one that keeps a lock file removes what others add."""
+    from importlib.metadata import PackageNotFoundError, distribution
+
+    try:
+        tool = (distribution("forj-jobs").read_text("INSTALLER") or "").lower()
+    except PackageNotFoundError:
+        tool = ""
+    if tool.startswith("uv"):
+        if (Path(sys.prefix).parent / "uv.lock").is_file():
+            return ["uv", "add"]
+        return ["uv", "pip", "install", "--python", sys.executable]
+    for manager in ("poetry", "pdm"):
+        if tool.startswith(manager):
+            return [manager, "add"]
+    if find_spec("pip") is None:
+        return ["pip", "--python", sys.executable, "install"]
+    return [sys.executable, "-m", "pip", "install"]

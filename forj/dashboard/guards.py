@@ -14,10 +14,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from forj.core.errors import InvalidOption
+from forj.core.errors import ConfigError, InvalidOption
 from forj.core.manifest import App
 from forj.core.quoting import quoted
-from forj.queues.dotenv import read_dotenv
+from forj.queues.dotenv import Unset, read_dotenv
 
 Authorize = Callable[[Request], bool | Response | Awaitable[bool | Response]]
 
@@ -42,8 +42,12 @@ _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?", re.ASCII)
 def configured_token(app: App) -> str | None:
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     if not token and app.root:
-        dotenv = read_dotenv(app.root / ".env", lambda line: line.startswith(TOKEN_VARIABLE))
-        token = dotenv.get(TOKEN_VARIABLE, "").strip()
+        dotenv = read_dotenv(
+            app.root / ".env", os.environ, lambda line: line.startswith(TOKEN_VARIABLE)
+        )
+        if isinstance(value := dotenv.get(TOKEN_VARIABLE, ""), Unset):
+            raise ConfigError(value.problem(f"{TOKEN_VARIABLE} in .env"))
+        token = value.strip()
     return token or None
 
 

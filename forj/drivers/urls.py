@@ -20,9 +20,29 @@ _DRIVERS: dict[str, DriverName] = {
     "rediss+sentinel": "redis",
     "redis+cluster": "redis",
     "rediss+cluster": "redis",
+    "unix": "redis",
     "postgresql": "postgres",
-    "postgres": "postgres",
 }
+# What Celery, SQLAlchemy, dj-database-url and others call them.
+_SYNONYMS = {
+    r"(postgres|postgresql|postgis|pgsql)(\+\w+)?": "postgresql",
+    r"sqlite\+(pysqlite|aiosqlite)": "sqlite",
+    r"(redis|valkey)\+(socket|unix)": "unix",
+    "valkey": "redis",
+    "valkeys": "rediss",
+}
+# These tune another client's pool and statements, and libpq would refuse them.
+_OTHER_CLIENTS_OPTIONS = {
+    "async_fallback",
+    "command_timeout",
+    "connection_limit",
+    "pgbouncer",
+    "pool_timeout",
+    "prepare_threshold",
+    "prepared_statement_cache_size",
+    "statement_cache_size",
+}
+_SSL_MODES = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
 
 
 class _RedisForm(NamedTuple):
@@ -42,9 +62,11 @@ _REDIS_FORMS = {
 
 class Address(NamedTuple):
     host: str
-    port: int
+    port: int  # 0 where `host` is the path of a Unix socket
 
     def __str__(self) -> str:
+        if not self.port:
+            return self.host
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
@@ -82,7 +104,7 @@ class StoreUrl:
 
 def mask(url: str) -> str:
     """Hide passwords, also in a URL that is too broken to parse."""
-    url = re.sub(r"(?is)(password=)[^&]*", r"\1***", url)
+    url = re.sub(r"(?is)((?:password|passwd|pass|pwd)=)[^&]*", r"\1***", url)
     head, at, host = url.rpartition("@")
     if not at:
         return re.sub(r"(?<=://)([^:/?\[]*):(?![0-9]*(?:[/?,]|$))[^/]*", r"\1:***", url)
@@ -102,6 +124,9 @@ def parse_url(text: str, what: str, base: Path) -> StoreUrl:
             f"{what} must be a URL such as redis://localhost:6379/0 or sqlite:///jobs.db, "
             f"not {mask(text)!r}"
         )
+    scheme = next((v for k, v in _SYNONYMS.items() if re.fullmatch(k, scheme)), scheme)
+    if scheme == "redis" and re.match("([^/?#]*@)?/[^?]*[^?/0-9]", rest):
+        scheme = "unix"  # no host, and a path that is no database's number
     if scheme not in _DRIVERS:
         shown = mask(scheme)
         raise InvalidOption(f'{what} has the unknown scheme "{shown}"; {suggest(shown, _DRIVERS)}')
@@ -109,10 +134,9 @@ def parse_url(text: str, what: str, base: Path) -> StoreUrl:
     if driver == "sqlite":
         return sqlite_url(base / _sqlite_path(rest, what))
     if driver == "redis":
-        parse_redis_url(text, what)
+        parse_redis_url(f"{scheme}://{rest}", what)
     if driver == "postgres":
         parse_postgres_url(text, what)
-        scheme = "postgresql"
     return StoreUrl(driver, f"{scheme}://{rest}")
 
 
@@ -149,12 +173,25 @@ def parse_postgres_url(text: str, what: str) -> PostgresUrl:
             f"{what}: schema must name a schema for forj alone, in up to 50 lower-case letters, "
             f"digits and underscores, not {schema!r}"
         )
-    query = "&".join(option for option in options if option not in schemas)
+    query = "&".join(filter(None, (_for_libpq(each) for each in options if each not in schemas)))
     return PostgresUrl(f"postgresql://{parts['base']}?{query}".removesuffix("?"), schema)
+
+
+def _for_libpq(option: str) -> str | None:
+    name, _, value = option.partition("=")
+    if name == "ssl":  # asyncpg's name
+        return f"sslmode={_SSL_MODES.get(value.lower(), value)}"
+    if name == "timeout":  # likewise
+        return f"connect_timeout={value}"
+    if option == "sslmode=no-verify":  # node-postgres's
+        return "sslmode=require"
+    return None if name in _OTHER_CLIENTS_OPTIONS else option
 
 
 def parse_redis_url(text: str, what: str) -> RedisUrl:
     scheme, _, rest = text.partition("://")
+    if scheme == "unix":
+        return _parse_socket_url(text, what)
     transport, _, topology = scheme.lower().partition("+")
     form = _REDIS_FORMS[topology]
     # urlsplit cannot take a list of hosts that has an IPv6 address in it.
@@ -171,6 +208,18 @@ def parse_redis_url(text: str, what: str) -> RedisUrl:
     found = parts.groupdict("")
     without_hosts = f"{transport}://{found['user']}host{found['db']}{found['query']}"
     return RedisUrl(topology, addresses, unquote(found.get("name", "")), without_hosts)
+
+
+def _parse_socket_url(text: str, what: str) -> RedisUrl:
+    parts = re.fullmatch(r"unix://([^/?#]*@)?(/[^?#@]*[^/?#@])(\?[^#]*)?", text)
+    if not parts or re.search("%00|\0", parts[2]):
+        raise InvalidOption(
+            f"{what} must look like unix://[user:password@]/path/to/redis.sock[?db=0], with "
+            f"special characters in the password percent-encoded, not {mask(text)!r}"
+        )
+    user, path, query = parts.groups("")
+    query = re.sub("(?<=[?&])virtual_host=", "db=", query)  # Celery's name
+    return RedisUrl("", (Address(unquote(path), 0),), "", f"unix://{user}{query}")
 
 
 def _address(text: str, default_port: int) -> Address | None:

@@ -14,6 +14,7 @@ from typing import Any
 import psutil
 
 from forj.core.errors import QueryError
+from forj.core.extras import install_command
 from forj.core.forks import after_fork, notice_fork
 from forj.query.messages import IDLE_LIFE
 
@@ -58,9 +59,8 @@ class Engine:
                 raise QueryError(f"the SQL engine did not start in {_LONGEST_START:g}s")
 
         if problem := self.receive(check):
-            raise QueryError(
-                f'the SQL engine cannot start: {problem}; pip install "forj-jobs[sql]"'
-            )
+            command = install_command("sql")
+            raise QueryError(f"the SQL engine cannot start: {problem}; run: {command}")
         self._resting_memory = self.growth
 
     def send(self, message: object) -> None:

@@ -14,11 +14,12 @@ from forj.core.files import STATE_FOLDER
 from forj.core.manifest import App, QueueSpec
 from forj.core.text import nearest, suggest
 from forj.drivers.protocol import MESSAGES
-from forj.drivers.urls import StoreUrl, parse_url, sqlite_url
-from forj.queues.dotenv import read_dotenv
+from forj.drivers.urls import StoreUrl, mask, parse_url, sqlite_url
+from forj.queues.dotenv import Unset, read_dotenv
 
 T = TypeVar("T")
 
+_UNEXPANDED = re.compile(r"\$[{(]?([A-Z][A-Z0-9_]+)\b")
 _SHORTEST_LEASE = 0.1
 _LARGEST_PAYLOAD = 256 * 2**20
 _BYTE_UNITS = {"": 1, "b": 1, "kb": 10**3, "kib": 2**10, "mb": 10**6, "mib": 2**20}
@@ -79,10 +80,10 @@ class _Variables:
         self.problems: list[str] = []
         self._prefix = app.variable_prefix
         self._known: set[str] = set()
-        self._sources = [("", environment)]
+        self._sources: list[tuple[str, Mapping[str, str | Unset]]] = [("", environment)]
         if app.root is not None:
             ours = (f"{self._prefix}QUEUE_", f"{self._prefix}APP_SHUTDOWN_TIMEOUT")
-            dotenv = read_dotenv(app.root / ".env", lambda line: line.startswith(ours))
+            dotenv = read_dotenv(app.root / ".env", environment, lambda line: line.startswith(ours))
             self._sources.append((" in .env", dotenv))
 
     def read(self, names: list[str], parse: Callable[[str, str], T], default: T) -> T:
@@ -91,12 +92,12 @@ class _Variables:
         self._known.update(names)
         for where, source in self._sources:
             for name in names:
-                if text := source.get(name, "").strip():
-                    try:
+                try:
+                    if text := _expanded(source.get(name, ""), name + where):
                         return parse(text, name + where)
-                    except InvalidOption as error:
-                        self.problems.append(str(error))
-                        return default
+                except InvalidOption as error:
+                    self.problems.append(str(error))
+                    return default
         return default
 
     def strays(self) -> Iterator[str]:
@@ -106,6 +107,18 @@ class _Variables:
                     match = nearest(name, self._known)
                     hint = f"; did you mean {match}?" if match else ""
                     yield f"{name}{where} names no queue or setting, and is ignored{hint}"
+
+
+def _expanded(value: str | Unset, what: str) -> str:
+    """A value with a hole in it would quietly name another store, or the default one."""
+    if isinstance(value, Unset):
+        raise InvalidOption(value.problem(what))
+    if match := _UNEXPANDED.search(mask(value)):
+        raise InvalidOption(
+            f"{what} holds the variable {match[1]}, which nothing has expanded; "
+            f"give its value, or write ${{{match[1]}}} in .env"
+        )
+    return value.strip()
 
 
 def _load_queue(app: App, spec: QueueSpec, variables: _Variables) -> QueueSettings | None:

@@ -1,3 +1,4 @@
+import json
 import shlex
 import tomllib
 
@@ -10,6 +11,7 @@ from tests.support.files import snapshot
 
 SHOP = '[project]\nname = "Shop"\n'
 DJANGO = {"manage.py": "", "mysite/__init__.py": "", "polls/__init__.py": ""}
+JOB = 'import forj\n@forj.job("a:b")\ndef run() -> None: ...\n'
 
 
 def test_the_printed_steps_run_a_job_in_a_src_layout_below_another_project(project):
@@ -91,6 +93,18 @@ def test_any_folder_name_gives_an_app_that_hides_no_module(tmp_path, folder, app
             [],
             "--package mysite --package polls",
         ),
+        (
+            {f"src/{name}": "" for name in DJANGO}
+            | {"pyproject.toml": '[project]\nname = "mysite"'},
+            [],
+            "--package mysite --package polls",
+        ),
+        (
+            {f"backend/{name}": "" for name in DJANGO}
+            | {"backend/manage.py": 'environ["DJANGO_SETTINGS_MODULE"] = "mysite.settings"'},
+            [],
+            "in backend/; run `forj init` there",
+        ),
         (DJANGO, ["pols"], 'did you mean "polls"'),
         ({"__init__.py": ""}, [], "this folder is a package"),
         ({"pyproject.toml": '[project]\nname\xa0= "a"'}, [], r"name\xa0= "),
@@ -119,6 +133,31 @@ def test_a_failure_leaves_the_folder_as_it_was(project, files, packages, message
     error = raised.value
     assert message in (error.report() if isinstance(error, BuildFailed) else str(error))
     assert snapshot(project.root) == before
+
+
+def test_every_package_that_already_declares_is_scanned(project):
+    files = {"shop/__init__.py": "", "tools/__init__.py": "", "billing/jobs.py": JOB}
+    done = initialise(project.write({"pyproject.toml": SHOP, **files}).root, None, [])
+    assert list(done.project.main_app.packages) == ["shop", "billing"]
+    assert "a:b" in project.read("shop/wiring/manifest.py")
+
+
+def test_two_apps_that_already_declare_can_be_set_up_in_turn(project):
+    project.write({"shop/jobs.py": JOB, "admin/jobs.py": JOB})
+    assert "[not-scanned]" in project.forj("init", "--package", "shop").stderr
+    project.forj("init", "--app", "admin", "--package", "admin")
+    assert list(json.loads(project.read("forj.lock"))["apps"]) == ["admin", "app"]
+
+
+def test_queues_that_handlers_already_name_can_be_added_one_by_one(project):
+    for queue in ("one", "two"):
+        project.write({f"shop/{queue}.py": JOB.replace('"a:b"', f'"a:{queue}", queue="{queue}"')})
+    assert project.forj("init").stderr.count("[unknown-queue]") == 2
+    first = project.forj("make:queue", "one").stderr
+    assert 'unknown queue "two"' in first and 'unknown queue "one"' not in first
+    assert "wrote bin/app" in project.forj("make:queue", "two").stdout
+    project.forj("init")
+    assert "a:two" in project.read("forj.lock")
 
 
 def test_a_bad_app_name_is_refused(project):

@@ -184,7 +184,7 @@ def test_wiring_and_what_is_left_without_handlers_or_the_engine(visit, monkeypat
     assert {visitor.get(path).status_code for path in PLAIN_PAGES} == {200}
     page = visitor.get("wiring").text
     assert "cannot be imported" in page and "smtp: 5 per 100ms" in page
-    assert "forj-jobs[sql]" in visitor.get("sql").text
+    assert "datafusion&gt;=" in visitor.get("sql").text
 
 
 def test_a_secret_is_masked_on_the_jobs_page_and_in_sql(visit, fail):

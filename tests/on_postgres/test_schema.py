@@ -135,4 +135,4 @@ def test_a_database_that_cannot_hold_every_id_is_refused(connect, store_url, pos
 def test_the_missing_extra_is_named(lab):
     worker = lab.start_patched("import sys; sys.modules['psycopg'] = None", "worker")
     assert worker.exit_status() == 2
-    assert 'pip install "forj-jobs[postgres]"' in worker.log
+    assert "'psycopg[binary]>=" in worker.log

@@ -1,7 +1,6 @@
 """TLS and ACL users."""
 
 import re
-import subprocess
 
 import pytest
 
@@ -9,20 +8,16 @@ from forj import QueueUnavailable, Status
 from forj.core.records import Header
 from forj.drivers.browsing import Everything
 from forj.drivers.protocol import Lease, Retention
+from tests.support.certificates import self_signed
 from tests.support.projects import REPOSITORY
-from tests.support.servers import Sentinel, free_port, require_program
+from tests.support.servers import Sentinel, free_port
 from tests.support.waiting import wait_until
 
 
 @pytest.fixture
 def tls(tmp_path):
     """The options of a server that wants a client certificate, and the query that satisfies it."""
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -days 1"
-    names = ["-subj", "/CN=forj", "-addext", "subjectAltName=IP:127.0.0.1"]
-    files = ["-keyout", key, "-out", certificate]
-    command = [require_program("openssl"), *request.split(), *names, *files]
-    subprocess.run(command, check=True, capture_output=True)
+    key, certificate = self_signed(tmp_path)
     options = ["--tls-key-file", key, "--tls-cert-file", certificate]
     options += ["--tls-ca-cert-file", certificate]
     return options, f"?ssl_ca_certs={certificate}&ssl_certfile={certificate}&ssl_keyfile={key}"
@@ -37,6 +32,27 @@ def test_a_worker_runs_jobs_over_tls(lab, step, use, start, connect, tls):
     lab.assert_woken(step())
     with pytest.raises(QueueUnavailable, match=r"certificate that is not trusted.*ssl_ca_certs"):
         connect(f"rediss://127.0.0.1:{port}").counts()
+
+
+def test_each_way_out_of_a_certificate_error_works(start, connect, tls):
+    (options, query), port = tls, free_port()
+    start(*options, "--tls-port", str(port))
+    authority, client = query[1:].split("&", 1)
+    url, misnamed = (f"rediss://{host}:{port}?{client}" for host in ("127.0.0.1", "localhost"))
+    for broken, advice in [
+        (url, "option ssl_ca_certs; or add ssl_cert_reqs=none"),
+        (f"{url}&ssl_cert_reqs=CERT_REQUIRED", "not trusted"),
+        (f"{misnamed}&{authority}", "add ssl_check_hostname=false"),
+        (f"{url}&{authority}.gone", "cannot be read.*correct ssl_ca_certs"),
+    ]:
+        with pytest.raises(QueueUnavailable, match=advice):
+            connect(broken).counts()
+    mended = [f"{url}&{authority}", f"{misnamed}&{authority}&ssl_check_hostname=false"]
+    mended += [f"{misnamed}&ssl_cert_reqs={no}" for no in ("none", "CERT_NONE", "ssl.CERT_NONE", 0)]
+    for number, each in enumerate(mended):
+        queue = connect(each)
+        queue.push(str(number))
+        assert queue.claim() == [str(number)]
 
 
 def test_sentinel_over_tls(start, connect, tls):

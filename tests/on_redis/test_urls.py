@@ -1,11 +1,14 @@
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
+import redis
 
-from forj import ConfigError
+from forj import ConfigError, QueueUnavailable
 from forj.core.errors import InvalidOption
 from forj.drivers.redis.nodes import connection_options
 from forj.drivers.urls import parse_redis_url, parse_url
+from tests.support.waiting import wait_until
 
 
 def test_a_sentinel_url_is_taken_apart():
@@ -51,3 +54,48 @@ def test_options_are_checked_at_once_and_nothing_connects(connect, proxy, form):
         connect(f"{url}?sockit_timeout=1")
     connect(proxy.url).counts()
     assert proxy.accepted == 1
+
+
+@pytest.fixture
+def socket_path(start):
+    with TemporaryDirectory() as folder:  # pytest's own paths are too long for a socket
+        start("--unixsocket", f"{folder}/redis.sock", password="hunter2")
+        yield f"{folder}/redis.sock"
+
+
+def test_each_spelling_of_a_unix_socket_reaches_one_database(connect, socket_path):
+    urls = [
+        f"unix://:hunter2@{socket_path}?db=2",
+        f"unix://{socket_path}?db=2&password=hunter2",
+        f"redis+socket://:hunter2@{socket_path}?virtual_host=2",
+        f"redis+unix://default:hunter2@{socket_path}?db=2",
+        f"redis://:hunter2@{socket_path}?db=2",
+    ]
+    for number, url in enumerate(urls):
+        connect(url).push(str(number))
+        assert connect(urls[0]).claim() == [str(number)]
+        assert connect(f"unix://:hunter2@{socket_path}").claim() == []
+        with pytest.raises(QueueUnavailable, match=r"cannot reach Redis at unix:.*gone") as caught:
+            connect(url.replace("redis.sock", "gone")).counts()
+        assert "hunter2" not in str(caught.value)
+
+
+def test_a_worker_is_woken_over_a_unix_socket(lab, step, use, socket_path):
+    use(url := f"unix://:hunter2@{socket_path}")
+    lab.start_without_polling()
+    with redis.from_url(url) as client:
+        wait_until(client.pubsub_channels)
+    lab.assert_woken(step())
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("redis://:hunter2@a?ssl_cert_reqs=none", "starts with rediss://"),
+        ("rediss://:hunter2@a?ssl_cert_reqs=never", "required, optional or none"),
+    ],
+)
+def test_a_wrong_tls_option_is_explained(connect, url, message):
+    with pytest.raises(ConfigError, match=message) as caught:
+        connect(url)
+    assert "hunter2" not in str(caught.value)

@@ -48,4 +48,4 @@ def test_the_list_of_tables_and_the_exit_statuses(kiosk):
         *("query", "SELECT 1"),
     )
     assert missing.exit_status() == 2
-    assert 'pip install "forj-jobs[sql]"' in missing.log
+    assert "'datafusion>=" in missing.log

@@ -5,6 +5,7 @@ import pytest
 
 from forj import ConfigError
 from forj.core.manifest import App, QueueSpec
+from forj.dashboard.guards import configured_token
 from forj.drivers.urls import mask
 from forj.queues.settings import load_settings
 
@@ -73,6 +74,12 @@ def test_a_broken_dotenv_line_of_ours_is_never_skipped(app, line):
         ("QUEUE_URL", "redis://:hunter2@host:port", "must look like redis://"),
         ("QUEUE_URL", "redis://u:hunter2/x@host", "percent-encoded"),
         ("QUEUE_URL", "redis://host/one", "must look like redis://"),
+        ("QUEUE_URL", "unix://:hunter2/x@/r.sock", "must look like unix://"),
+        ("QUEUE_URL", "unix://:hunter2/r.sock", "must look like unix://"),
+        ("QUEUE_URL", "redis:///x:hunter2@host", "must look like unix://"),
+        ("QUEUE_URL", "redis+socket://r.sock?pass=hunter2", "must look like unix://"),
+        ("QUEUE_URL", "postgresql+asyncpg://u:hunter2@x@h/d", "must look like postgresql://"),
+        ("QUEUE_URL", "mysql+pymysql://u:hunter2@h/d", "unknown scheme"),
         ("QUEUE_EMAILS_URL", "sqlite://jobs.db", "must name a file"),
         ("QUEUE_URL", "sqlite:///:memory:", "use memory://"),
         ("QUEUE_WORKERS", "0", "whole number from 1"),
@@ -88,6 +95,72 @@ def test_a_bad_value_is_reported_by_name(app, name, value, message):
         load_settings(app, {name: value})
     assert "hunter2" not in str(caught.value)
     assert "\n" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "QUEUE_URL=${STORE}",
+        "STORE=\nQUEUE_URL=${STORE}",
+        "QUEUE_URL=${STORE}\nSTORE=memory://",
+        "QUEUE_EMAILS_URL=redis://:hunter2@${STORE}/0",
+        "BASE=redis://:${STORE}@host\nQUEUE_URL=${BASE}/1",
+        "QUEUE_URL=${STORE:?is required}",
+        "QUEUE_URL=$STORE",
+        "QUEUE_URL=sqlite:///$STORE/jobs.db",
+        "QUEUE_EMAILS_NAME=${STORE}.emails",
+        "QUEUE_WORKERS=${STORE}",
+    ],
+)
+def test_a_variable_with_no_value_is_named(app, text):
+    (app.root / ".env").write_text(text)
+    with pytest.raises(ConfigError, match=r"^QUEUE_\w+ in \.env \w+ the variable STORE,") as caught:
+        load_settings(app, {})
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_variable_that_the_environment_left_unexpanded_is_named(app):
+    with pytest.raises(ConfigError, match=r"^QUEUE_URL holds the variable DATA,"):
+        load_settings(app, {"QUEUE_URL": "sqlite:///${DATA}/jobs.db"})
+
+
+@pytest.mark.parametrize(
+    ("text", "environment", "url"),
+    [
+        ("A=redis://a\nQUEUE_URL=${A}/1", {}, "redis://a/1"),
+        ("A=redis://a\nQUEUE_URL=${A}/1", {"A": "redis://b"}, "redis://b/1"),
+        ("QUEUE_URL=${A:-redis://a}", {}, "redis://a"),
+        ("QUEUE_URL=${A:-redis://a}", {"A": ""}, "redis://a"),
+        ("QUEUE_URL=redis://:${A}@a", {"A": ""}, "redis://:@a"),
+        ("QUEUE_URL=redis://:p$WORD@a", {}, "redis://:p$WORD@a"),
+        ("QUEUE_URL=${A}", {"QUEUE_URL": "redis://a"}, "redis://a"),
+        ("OTHER=${A}\nQUEUE_URL=redis://a\nQUEUE_EMAILS_URL=${A:-}", {}, "redis://a"),
+    ],
+)
+def test_variables_in_dotenv(app, text, environment, url):
+    (app.root / ".env").write_text(text)
+    assert load_settings(app, environment).queue("emails").url.text == url
+
+
+def test_the_dashboards_token_is_not_lost_to_a_variable_with_no_value(app):
+    (app.root / ".env").write_text("FORJ_DASHBOARD_TOKEN=${FORJ_SECRET}")
+    with pytest.raises(ConfigError, match="needs the variable FORJ_SECRET"):
+        configured_token(app)
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("postgresql+asyncpg://u:p@h/d", "postgresql://u:p@h/d"),
+        ("postgis://u:p@h/d", "postgres://u:p@h/d"),
+        ("sqlite+aiosqlite:///a.db", "sqlite:///a.db"),
+        ("valkeys://h/1", "rediss://h/1"),
+        ("redis+socket:///r.sock", "unix:///r.sock"),
+    ],
+)
+def test_other_libraries_names_are_the_same_store(app, written, meant):
+    first, second = (load_settings(app, {"QUEUE_URL": url}).url for url in (written, meant))
+    assert first == second
 
 
 def test_every_bad_value_is_reported_at_once(app):

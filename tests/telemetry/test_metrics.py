@@ -140,4 +140,4 @@ def test_a_missing_extra_is_named(lab, port):
     hide = "import sys; sys.modules['prometheus_client'] = None"
     worker = lab.start_patched(hide, "worker", *port.flags)
     assert worker.exit_status() == 2
-    assert "forj-jobs[metrics]" in worker.log and "Traceback" not in worker.log
+    assert "prometheus-client>=" in worker.log and "Traceback" not in worker.log

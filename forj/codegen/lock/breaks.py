@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from forj.codegen.diagnostics import Diagnostic, Site
+from forj.codegen.layout import literal
 from forj.codegen.lock.compatibility import mismatches
 from forj.codegen.lock.file import LOCK_FILE, Lock, LockedApp, LockedJob
 from forj.codegen.project import PYPROJECT
@@ -32,17 +33,21 @@ def find_breaks(locked: Lock, current: Lock, sites: Sites) -> Iterator[Break]:
         new = by_name.get(old.name) or current.get(key)
         if new is None:
             problem = f'the app "{old.name}" is gone, so its stored jobs would never run'
-            yield Break((old.name,), Site(PYPROJECT), problem, f"restore [tool.forj.apps.{key}]")
+            yield Break((old.name,), Site(PYPROJECT), problem, f"restore {_table(key)}")
             continue
         if new.name != old.name:
             problem = (
                 f'the app "{old.name}" is now "{new.name}", which moves every queue: '
                 "workers would no longer see the stored jobs"
             )
-            fix = f'keep app = "{old.name}" in its [tool.forj] table'
+            fix = f'keep app = "{old.name}" under {_table(key)}'
             yield Break((old.name, new.name), Site(PYPROJECT), problem, fix)
         yield from _gone_queues(old, new)
         yield from _changed_jobs(old, new, sites)
+
+
+def _table(script: str) -> str:
+    return "[tool.forj]" if script == "app" else f"[tool.forj.apps.{script}]"
 
 
 def _gone_queues(old: LockedApp, new: LockedApp) -> Iterator[Break]:
@@ -62,11 +67,12 @@ def _changed_jobs(old: LockedApp, new: LockedApp, sites: Sites) -> Iterator[Brea
     added = [name for name in new.jobs if name not in old.jobs]
     for name, job in old.jobs.items():
         # Jobs from before a rename may still wait under an alias.
-        for stored_as in (name, *job.aliases):
-            if stored_as not in heirs:
-                successor = heirs.get(name) or _likely_successor(name, job, added, new)
-                site = sites[new.name, successor] if successor else Site(LOCK_FILE)
-                yield _gone_job(stored_as, name, successor, site)
+        if gone := [stored_as for stored_as in (name, *job.aliases) if stored_as not in heirs]:
+            successor = heirs.get(name) or _likely_successor(name, job, added, new)
+            site = sites[new.name, successor] if successor else Site(LOCK_FILE)
+            aliases = [*new.jobs[successor].aliases, *gone] if successor else gone
+            for stored_as in gone:
+                yield _gone_job(stored_as, name, successor, aliases, site)
         for heir in dict.fromkeys(heirs[n] for n in (name, *job.aliases) if n in heirs):
             for role in ("payload", "result"):
                 for path, problem, fix in mismatches(vars(job)[role], vars(new.jobs[heir])[role]):
@@ -80,9 +86,12 @@ def _likely_successor(name: str, job: LockedJob, added: list[str], new: LockedAp
     return alike[0] if len(alike) == 1 else nearest(name, alike or added)
 
 
-def _gone_job(stored_as: str, name: str, successor: str | None, site: Site) -> Break:
+def _gone_job(
+    stored_as: str, name: str, successor: str | None, aliases: list[str], site: Site
+) -> Break:
     what = "job" if stored_as == name else "alias"
     problem = f'the {what} "{stored_as}" is gone, so stored jobs of that name would never run'
     heir = f'"{successor}"' if successor else "its successor"
-    fix = f'if it was renamed, add aliases=("{stored_as}",) to {heir}'
+    listed = ", ".join(map(literal, aliases)) + "," * (len(aliases) == 1)
+    fix = f"if it was renamed, add aliases=({listed}) to {heir}"
     return Break((stored_as, name), site, problem, fix)

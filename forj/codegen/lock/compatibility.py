@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
+from forj.codegen.layout import literal
 from forj.codegen.lock.values import Schema, describe, is_same_kind, of_constant, tightened_rules
+from forj.core.text import nearest
 
 _MOST_REPORTED = 20
 _KEEP = "accept the old values too, or convert them in a validator and accept the change"
@@ -105,8 +107,14 @@ class _Comparison:
                 yield from self.compare(stored[key], field, f".{name}")
                 if is_required and key not in old.get("required", ()):
                     yield Mismatch(f".{name}", "is now required", "keep its default")
-            elif is_required or name == new.get("discriminator"):
-                fix = 'give it a default; or, if it was renamed, Field(validation_alias="old_name")'
+            elif name == new.get("discriminator"):
+                # pydantic needs a tag in the input, and allows it no second name.
+                fix = "take discriminator= off the union until the old jobs have drained"
+                if is_required:
+                    fix = f"{fix}, and {_new_field_fix(name, stored, fields)}"
+                yield Mismatch(f".{name}", "is a new required field", fix)
+            elif is_required:
+                fix = _new_field_fix(name, stored, fields)
                 yield Mismatch(f".{name}", "is a new required field", fix)
             elif "keys" in old:
                 yield from self.compare(old_extras, field, f".{name}")
@@ -116,6 +124,7 @@ class _Comparison:
             for name in sorted(unread):
                 yield Mismatch(f".{name}", "is gone from a model that forbids extras", fix)
             if old_extras is not False:
+                fix = 'stop setting extra="forbid"'
                 yield Mismatch("", "now forbids the extra keys that it used to store", fix)
         elif isinstance(new_extras, dict):
             for name in sorted(unread):
@@ -126,6 +135,19 @@ class _Comparison:
         if new.get("keys", {}) not in ({}, {"type": "string"}):
             names = {"enum": sorted(stored)} if old_extras is False else {"type": "string"}
             yield from self.compare(old.get("keys", names), new["keys"], " (its keys)")
+
+
+def _new_field_fix(name: str, stored: Schema, fields: Schema) -> str:
+    """The new name must be among the choices, or the class's own constructor would refuse it."""
+    read = {key for own, field in fields.items() for key in (own, *field.get("aliases", ()))}
+    gone = [key for key in stored if key not in read]
+    old = gone[0] if len(gone) == 1 else nearest(name, gone) or "old_name"
+    # Jobs from before an earlier rename may still be stored.
+    names = [name, *fields[name].get("aliases", ()), old, *stored.get(old, {}).get("aliases", ())]
+    choices = ", ".join(map(literal, dict.fromkeys(names)))
+    rename = f"Annotated[..., Field(validation_alias=AliasChoices({choices}))]"
+    default = "give it a default (in a TypedDict, make it NotRequired)"
+    return f"{default}; or, if it was renamed, write its type as {rename}" if gone else default
 
 
 def _alternatives(

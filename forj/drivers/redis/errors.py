@@ -91,9 +91,24 @@ def _refusal(error: Exception, text: str, url: StoreUrl) -> str | None:
     if text.startswith("MISCONF"):
         return f"cannot write to its disk, which may be full ({text})"
     if "CERTIFICATE_VERIFY_FAILED" in text:
+        fix = "name its authority's file in the URL's option ssl_ca_certs"
+        if "mismatch" in text:
+            fix = "use the host name that it is for, or add ssl_check_hostname=false to the URL"
+        elif "expired" in text:
+            fix = "renew it"
         return (
-            f"has a certificate that is not trusted ({text}); check the host name, "
-            "or name the authority's file in the URL's option ssl_ca_certs"
+            f"has a certificate that is not trusted ({text}); {fix}; or add ssl_cert_reqs=none, "
+            "which encrypts but lets anybody pose as the server"
+        )
+    if re.search("ALERT_(CERTIFICATE_REQUIRED|UNKNOWN_CA|BAD_CERTIFICATE)", text):
+        return (
+            f"wants a client certificate that it trusts ({text}); "
+            "name one in the URL's options ssl_certfile and ssl_keyfile"
+        )
+    if url.text.startswith("rediss") and re.search("No such file|PEM lib|NO_CERTIFICATE", text):
+        return (
+            f"needs a certificate's file that cannot be read ({text}); "
+            "correct ssl_ca_certs, ssl_certfile or ssl_keyfile in the URL"
         )
     if isinstance(error, exceptions.MovedError) and not url.is_cluster:
         return "is a cluster; use a redis+cluster:// URL"

@@ -29,20 +29,39 @@ _FRESH = 0.1  # a connection that has been idle for longer may have been closed 
 
 def connection_options(url: RedisUrl) -> Options:
     given: Options = parse_url(url.without_hosts)  # type: ignore[no-untyped-call]
-    del given["host"]
+    given.pop("host", None)
     given.pop(WAIT_OPTION, None)
+    kind = given.get("connection_class", redis.Connection)
+    if kind is redis.SSLConnection:
+        _read_certificate_rule(given)
+    elif name := next((name for name in given if name.startswith("ssl")), None):
+        raise ValueError(f"{name} needs TLS, for which the URL starts with rediss://")
+    if kind is redis.UnixDomainSocketConnection:
+        given.pop("socket_keepalive", None)
+    else:
+        given.setdefault("socket_keepalive", True)
     timeout = given.get("socket_timeout", _TIMEOUT)
     return {
         "max_connections": _MAX_CONNECTIONS,
         "timeout": timeout,  # the wait for a free connection
         "socket_timeout": timeout,
         "socket_connect_timeout": timeout,
-        "socket_keepalive": True,
         **given,
         "retry": Retry(NoBackoff(), 0),  # a repeated claim must say that it is one
         "decode_responses": False,
         "protocol": 2,
     }
+
+
+def _read_certificate_rule(given: Options) -> None:
+    """Celery's URLs spell it as the `ssl` module does, by name or by number."""
+    if "ssl_cert_reqs" not in given:
+        return
+    rule = given["ssl_cert_reqs"].lower().removeprefix("ssl.").removeprefix("cert_")
+    rule = {"0": "none", "1": "optional", "2": "required"}.get(rule, rule)
+    if rule not in ("none", "optional", "required"):
+        raise ValueError("ssl_cert_reqs must be required, optional or none")
+    given["ssl_cert_reqs"] = rule
 
 
 class Node:
@@ -54,7 +73,9 @@ class Node:
 
     def __init__(self, address: Address, options: Options) -> None:
         self.address = address
-        self._options = {**options, **address._asdict()}
+        is_socket = options.get("connection_class") is redis.UnixDomainSocketConnection
+        place: Options = {"path": address.host} if is_socket else address._asdict()
+        self._options = options | place
         self._size, self._patience = (self._options.pop(k) for k in ("max_connections", "timeout"))
         self._connection_class = self._options.pop("connection_class", redis.Connection)
         self.forget_connections()
@@ -88,7 +109,7 @@ class Node:
     def send(self, decode: Callable[[Any], T], *command: Any) -> RedisReply[T] | None:
         """Only a small command, and only on a plain connection that is open and idle."""
         notice_fork()
-        if self._connection_class is not redis.Connection or not self._options["socket_timeout"]:
+        if self._connection_class is redis.SSLConnection or not self._options["socket_timeout"]:
             return None
         packed = hiredis.pack_command(cast(Any, command))
         if len(packed) > LARGEST_COMMAND or not self._idle:

@@ -19,6 +19,22 @@ _REFUSED = re.compile(
     "authentication failed|no password supplied|pg_hba.conf|does not exist|no such (database|user)"
     "|not permitted to log in|permission denied|certificate|invalid .* value|does not support SSL"
 )
+_UNVERIFIED = (
+    "or use sslmode=require with no root certificate, which encrypts but lets anybody pose as "
+    "the server"
+)
+_AUTHORITY = (
+    "name its authority's file in the URL's option sslrootcert, or write sslrootcert=system for "
+    f"a public one; {_UNVERIFIED}"
+)
+_CERTIFICATES = {
+    "certificate verify failed": _AUTHORITY,
+    "root certificate file": _AUTHORITY,
+    "does not match host name": (
+        f"use the host name that the certificate is for, or sslmode=verify-ca; {_UNVERIFIED}"
+    ),
+    "client certificate": "name one in the URL's options sslcert and sslkey",
+}
 _HINTS = {
     "42501": "as the schema's owner, run what `bin/app queue:schema --grant ROLE` prints",
     "53100": "free some space on its disk",
@@ -33,7 +49,8 @@ def translate(error: psycopg.Error, name: str) -> ForjError:
     if code == _NEWER_FORMAT:
         return newer_format(name, text.rpartition(" ")[2])
     if not code and _REFUSED.search(text):
-        return QueueUnavailable(f"{name} refused the connection: {text}; check the URL")
+        fix = next((fix for sign, fix in _CERTIFICATES.items() if sign in text), "check the URL")
+        return QueueUnavailable(f"{name} refused the connection: {text}; {fix}")
     if not code:
         return Outage(f"cannot reach {name}: {text}; check that it is running, and the URL")
     if code.startswith(_PASSING):

@@ -1,5 +1,7 @@
 """A process's few connections to one database."""
 
+import os
+import re
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,8 +22,8 @@ from forj.drivers.urls import StoreUrl, parse_postgres_url
 
 _SIZE = 4
 _OLDEST_SERVER = 14
+_CONNECT_TIMEOUT = "2"
 _DEFAULTS = {
-    "connect_timeout": "2",
     "fallback_application_name": "forj",
     "target_session_attrs": "read-write",  # of several hosts, the primary
 }
@@ -100,12 +102,15 @@ class Pool:
 
     def _parameters(self) -> dict[str, Any]:
         try:
-            return _DEFAULTS | conninfo_to_dict(self._conninfo) | {"client_encoding": "UTF8"}
+            given = conninfo_to_dict(self._conninfo)
         except psycopg.ProgrammingError as error:
             # libpq's other complaints quote the URL, password and all.
             text = str(error).strip()
             cause = text if "query parameter" in text else "libpq cannot read it"
             raise ConfigError(f"the URL of {self.name} is wrong: {cause}") from None
+        if "connect_timeout" not in given:
+            given["connect_timeout"] = _connect_timeout()
+        return _DEFAULTS | given | {"client_encoding": "UTF8"}
 
     def _check_server(self, session: Session) -> None:
         version, encoding = session.server_version, session.server_encoding
@@ -118,6 +123,13 @@ class Pool:
                 f"{self.name} stores text as {encoding}, which cannot hold every id; "
                 "use a database that was created with ENCODING 'UTF8'"
             )
+
+
+def _connect_timeout() -> str:
+    seconds = os.environ.get("PGCONNECT_TIMEOUT", "").strip() or _CONNECT_TIMEOUT
+    if not re.fullmatch("-?[0-9]{1,9}", seconds):
+        raise ConfigError(f"PGCONNECT_TIMEOUT must be a whole number of seconds, not {seconds!r}")
+    return seconds
 
 
 def _recover(session: Session, error: BaseException) -> None:

@@ -14,6 +14,7 @@ from forj.core.forks import after_fork, notice_fork
 from forj.drivers.formats import FormatStatus, Report, pending_migrations
 from forj.drivers.sql.database import Access, NoStore, Transaction
 from forj.drivers.sql.sqlite import schema
+from forj.drivers.sql.sqlite.version import check_version
 
 LOCK_TIMEOUT = 2.0
 _LISTEN_INTERVAL = 0.02
@@ -48,6 +49,7 @@ class MemoryDatabase:
     """One connection, which threads take in turn. Tests may move its clock with `clock_offset`."""
 
     def __init__(self) -> None:
+        check_version()
         self.clock_offset = 0
         self._name = "memory://"
         self._connection: sqlite3.Connection | None = None
