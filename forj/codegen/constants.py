@@ -68,6 +68,8 @@ def evaluate(
         )
         message = f"{reason}, so forj cannot know its value without running your code"
         raise Diagnostic(site, "not-constant", message, help=help) from None
+    except ZeroDivisionError:  # whose own words differ between Pythons
+        raise Diagnostic(site, "bad-option", "division by zero", help="correct the value") from None
     except (ArithmeticError, TypeError, ValueError) as error:
         raise Diagnostic(site, "bad-option", str(error), help="correct the value") from None
 

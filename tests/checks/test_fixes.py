@@ -236,7 +236,7 @@ def renamed(kind, value="payload.user"):
     """A field's new name must go on working for callers, and the old one for stored jobs."""
     annotation = 'Annotated[int, Field(validation_alias=AliasChoices("owner", "user"))]'
     return Change(
-        f"{kind}:\n    user: int\n" + job("", "payload: P", "int", body=f"return {value}"),
+        f"{kind}:\n    user: int\n" + job("", "payload: P", body=f"print({value})"),
         ("user", "owner"),
         annotation.replace("int", "..."),
         ("owner: int", f"owner: {annotation}"),
@@ -244,7 +244,7 @@ def renamed(kind, value="payload.user"):
     )
 
 
-JOB = job("", "payload: P", "int", body="return payload.user")
+JOB = job("", "payload: P", body="print(payload.user)")
 FORBIDS = '(BaseModel, extra="forbid")'
 ALIASED = JOB.replace('"a:run"', '"a:run", aliases=("a:first",)')
 TAGGED = (
@@ -290,41 +290,36 @@ LOCK = [
 
 
 def dispatch(project, payload):
-    return project.python(f"""
-        from shop.a import *
-        from shop.wiring import SyncJobs
-        print(SyncJobs().a_run.dispatch({payload}).id)
-    """).stdout.strip()
+    imports = "from shop.a import *; from shop.wiring import SyncJobs"
+    project.python(f"{imports}; SyncJobs().a_run.dispatch({payload})")
 
 
-def results(project, *ids):
-    project.app("worker", "--burst")
-    return project.python(f"""
-        from shop.wiring import SyncJobs
-        print(*(SyncJobs().a_run.handle(each).result(timeout=5) for each in {ids}))
-    """).stdout.split()
+def users_served(project):
+    """Each job prints its user, who is 7."""
+    return project.app("worker", "--burst").stdout.count("7")
 
 
 @pytest.mark.parametrize("change", LOCK, ids=lambda change: change.advice[:30])
 def test_the_locks_advice_saves_stored_jobs_and_new_callers(shop, change):
     lock(write(shop, {TOML: TABLE + "[tool.forj.queues.bulk]\n", A: change.before}))
-    stored = dispatch(shop, change.payload)
+    dispatch(shop, change.payload)
     follow(shop, change.edit)
     assert change.advice in advice_for("breaking-change", lambda: lock(shop))
     follow(shop, change.fix)
     lock(shop)
-    assert results(shop, stored, dispatch(shop, change.new_payload)) == ["7", "7"]
+    dispatch(shop, change.new_payload)
+    assert users_served(shop) == 2
 
 
 def test_a_validator_and_the_accept_command_that_is_shown(shop):
     lock(write(shop, MODEL + JOB))
-    stored = dispatch(shop, "P(user=7)")
-    follow(shop, ("user: int", "user: str", "payload.user", "int(payload.user)"))
+    dispatch(shop, "P(user=7)")
+    follow(shop, ("user: int", "user: str"))
     advice = advice_for("breaking-change", lambda: lock(shop))
     assert "convert them in a validator" in advice
     follow(shop, ("user: str", "user: Annotated[str, BeforeValidator(str)]"))
     shop.generate().forj(*re.search("run `forj (.*)`", advice)[1].split())
-    assert results(shop, stored) == ["7"]
+    assert users_served(shop) == 1
 
 
 def test_an_app_that_is_gone(shop):

@@ -81,7 +81,7 @@ def test_each_app_is_locked(app, lock_problems):
         }
     )
     app.generate().forj("lock")
-    app.write({"pyproject.toml": pyproject})
+    app.write({"pyproject.toml": pyproject, "admin/jobs.py": ""})
     assert 'the app "admin" is gone' in lock_problems()
 
 

@@ -116,7 +116,7 @@ def test_every_error_is_reported_at_once_and_nothing_is_written(app):
         "  help: move what they share into a provider of its own",
         "shop/more.py:18:1: error: Hen has two providers [duplicate-provider]",
         "  the other is at shop/more.py:15:1",
-        "  help: remove one, or tell the two apart with typing.NewType",
+        '  help: remove one, or tell the two apart with a string, as in Annotated[Db, "replica"]',
         'shop/more.py:20:11: error: the job name "emails:welcome" is used twice [duplicate-job]',
         "  the other is at shop/jobs.py:6:11",
         "  help: give each handler a name of its own",

@@ -16,7 +16,8 @@ SETTINGS = """
 INSTALLED_APPS += ["accounts", "ledger"]
 DATABASES["default"]["TEST"] = {"NAME": BASE_DIR / "test.sqlite3"}
 DATABASES["other"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": BASE_DIR / "other.sqlite3"}
-EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+if "MAILERS" not in globals():  # from Django 6.1, a new project has them, and they print
+    EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 """
 URLS = """
 from accounts.views import sign_up
