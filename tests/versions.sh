@@ -1,12 +1,13 @@
 #!/bin/sh
 # Runs the tests that lean on libraries or on Python itself, at one end of the supported versions.
 # The rest try forj's own logic against failing servers, which `make test` has done.
+# To run fewer: make test-newest TESTS=tests/cli
 set -eu
 
 NEWEST_PYTHON=3.15
 LEAST_SQLITE=3.32
 
-TESTS="tests/checks tests/cli tests/codegen tests/core tests/dashboard tests/harness
+LIBRARY_TESTS="tests/checks tests/cli tests/codegen tests/core tests/dashboard tests/harness
     tests/integrations tests/query tests/queues tests/telemetry
     tests/drivers/test_conformance.py tests/controls/test_schedules.py
     tests/on_postgres/test_schema.py tests/on_postgres/test_transactions.py
@@ -40,7 +41,7 @@ run() {
 
 lowest() {
     install .venv/bin/python lowest-direct
-    run $TESTS
+    run ${TESTS:-$LIBRARY_TESTS}
 
     sqlite="$cache/sqlite-$LEAST_SQLITE"
     from_conda "$sqlite" bin/sqlite3 "sqlite=$LEAST_SQLITE" --no-deps
@@ -56,7 +57,7 @@ newest() {
     python="$cache/python-$NEWEST_PYTHON"
     from_conda "$python" bin/python "python=$NEWEST_PYTHON"
     install "$python/bin/python" highest
-    run $TESTS tests/client tests/worker
+    run ${TESTS:-$LIBRARY_TESTS tests/client tests/worker}
 }
 
 "$1"

@@ -52,6 +52,12 @@ def test_refusals_write_nothing(shop, add, arguments, message):
     assert snapshot(shop.root) == before
 
 
+def test_usage_errors_and_help_are_whole(shop):
+    """Older releases of typer let a missing argument through, and escaped the brackets."""
+    assert "Missing argument" in shop.forj("make:job", status=2).stderr
+    assert " [default: default]" in shop.forj("make:job", "--help").stdout
+
+
 def test_a_broken_project_gets_no_queue(shop):
     before = snapshot(shop.write({"shop/a.py": "import forj\ndef ("}).root)
     assert "shop/a.py:2" in shop.forj("make:queue", "reports", status=1).stderr
