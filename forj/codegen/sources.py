@@ -4,7 +4,9 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
+from functools import cache, partial
 from pathlib import Path
 
 from forj.codegen.diagnostics import Diagnostic, Diagnostics, Site
@@ -74,24 +76,32 @@ def unscanned_files(project: Project) -> Iterator[Path]:
     """The project's own modules that lie outside every app's packages, and are not excluded."""
     packages = {str(folder) for app in project.all_apps for folder in app.packages.values()}
     excluded = [pattern for app in project.all_apps for pattern in app.exclude]
-    is_ignored = _gitignore(project.root)
-    pending = [str(project.root)]
+    ignored = cache(partial(_gitignore, project.root))  # read late, since most runs need none
+    prefix = f"{project.root}/"
+    pending = [prefix]
     while pending:
-        try:
-            entries = list(os.scandir(pending.pop()))
-        except OSError:
+        folder = pending.pop()
+        entries = [
+            entry
+            for entry in _modules_and_folders(folder)
+            if entry.path not in packages
+            and not is_excluded(entry.path.removeprefix(prefix), excluded)
+        ]
+        if entries and folder != prefix and ignored()(folder.removeprefix(prefix)):
             continue
         for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if not (is_folder or entry.name.endswith(".py")) or entry.path in packages:
-                continue
-            shown = entry.path.removeprefix(f"{project.root}/")
-            if _NEVER_THE_APP.fullmatch(entry.name) or is_excluded(shown, excluded):
-                continue
             if entry.is_file(follow_symlinks=False):
                 yield Path(entry.path)
-            elif is_folder and not _is_foreign(entry) and not is_ignored(f"{shown}/"):
-                pending.append(entry.path)
+            elif entry.is_dir(follow_symlinks=False) and not _is_foreign(entry):
+                pending.append(f"{entry.path}/")
+
+
+def _modules_and_folders(folder: str) -> Iterator[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            may_hold_code = entry.name.endswith(".py") or entry.is_dir(follow_symlinks=False)
+            if may_hold_code and not _NEVER_THE_APP.fullmatch(entry.name):
+                yield entry
 
 
 def _is_foreign(folder: os.DirEntry[str]) -> bool:

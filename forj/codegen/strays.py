@@ -90,7 +90,7 @@ def _contents(project: Project) -> Iterator[tuple[Path, bytes]]:
 def _mentioning(files: dict[Path, bytes], words: set[str]) -> Iterator[Path]:
     word = rf"(?:{'|'.join(sorted(words))})(?!\w)"
     # Each starts with fixed text, which makes its search many times quicker.
-    forms = [rf"@\s*(?:\S+\.)?{word}", rf"= *(?:\S+\.)?{word}[ \t]*(?:[\r\n#]|\Z)"]
+    forms = [rf"@\s*(?:\S+\.)?{word}", rf"\n\w[^=\n(]*+= *+(?:[\w.]+\.)?{word}"]
     forms += [rf"{each}\s+as\s" for each in words]
     patterns = [re.compile(form.encode()) for form in forms]
     for path, data in files.items():

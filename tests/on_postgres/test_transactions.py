@@ -291,7 +291,8 @@ def test_a_commit_notifies_once_however_many_jobs_it_has(lab, step, connection, 
         for _ in range(5):
             lab.jobs.step_async.dispatch(step(), connection=connection)
         connection.commit()
-        listener.execute("NOTIFY \"forj.wake\", 'the end'")
+        connection.execute("NOTIFY \"forj.wake\", 'the end'")
+        connection.commit()
         heard = [each.payload for each in listener.notifies(stop_after=2, timeout=30)]
     assert heard == ["lab.default", "the end"]
 
