@@ -25,7 +25,7 @@ def page(depot):
         url = re.search(r"http://\S+", server.wait_for("The dashboard is at").log)[0]
         page, faults = browser.new_page(base_url=url), []
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("pageerror", faults.append)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
         page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent.url))
         page.clock.install()
