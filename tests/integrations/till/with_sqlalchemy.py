@@ -9,6 +9,7 @@ from contextlib import suppress
 from sqlalchemy import MetaData, create_engine, event, make_url
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import Session
+from sqlalchemy.pool import AsyncAdaptedQueuePool, QueuePool
 
 import forj
 from forj.integrations.sqlalchemy import Outbox, on_commit, outbox_table
@@ -23,7 +24,8 @@ outbox_table(metadata)
 def new_engine():
     """With one connection, so that asking for a second while holding it fails."""
     create = create_async_engine if IS_ASYNC else create_engine
-    return create(URL, pool_size=1, max_overflow=0, pool_timeout=5)
+    pool = AsyncAdaptedQueuePool if IS_ASYNC else QueuePool  # not always the default on SQLite
+    return create(URL, poolclass=pool, pool_size=1, max_overflow=0, pool_timeout=5)
 
 
 @forj.provider
