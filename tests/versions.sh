@@ -41,7 +41,8 @@ run() {
 
 lowest() {
     install .venv/bin/python lowest-direct
-    run ${TESTS:-$LIBRARY_TESTS}
+    # Django has had a pool only since 5.1.
+    run ${TESTS:-$LIBRARY_TESTS} -k "not djangos_pool"
 
     sqlite="$cache/sqlite-$LEAST_SQLITE"
     from_conda "$sqlite" bin/sqlite3 "sqlite=$LEAST_SQLITE" --no-deps
