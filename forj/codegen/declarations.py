@@ -32,6 +32,7 @@ from forj.core.declarations import POLICY_READERS
 from forj.core.errors import InvalidOption
 from forj.core.limits import Floating, to_limits
 from forj.core.manifest import JobSpec, attribute_of
+from forj.core.quoting import quoted
 from forj.core.signatures import Definition, fingerprint
 from forj.core.text import nearest, suggest
 
@@ -302,7 +303,7 @@ class DeclarationReader:
         types = _sequence(value, "permanent")
         for item in types:
             if not isinstance(item, Symbol) or not self._may_be_exception(item):
-                raise InvalidOption(f"permanent must list exception classes, not {item!r}")
+                raise InvalidOption(f"permanent must list exception classes, not {quoted(item)}")
         return types
 
     def _may_be_exception(self, symbol: Symbol) -> bool:
@@ -343,7 +344,7 @@ def _job_name(name: object) -> str:
     ):
         return name
     help = 'join two or more words with ":" or ".", such as "emails:welcome"'
-    raise _Refused("bad-job-name", f"{name!r} is not a valid job name", help)
+    raise _Refused("bad-job-name", f"{quoted(name)} is not a valid job name", help)
 
 
 def _limits(value: Any) -> Any:
@@ -351,19 +352,19 @@ def _limits(value: Any) -> Any:
     to_limits(value)
     for limit in value:
         if isinstance(limit, Floating) and not isinstance(limit.refresh, Symbol):
-            raise InvalidOption(f"refresh must be a function, not {limit.refresh!r}")
+            raise InvalidOption(f"refresh must be a function, not {quoted(limit.refresh)}")
     return value
 
 
 def _order(order: object) -> int:
     if type(order) is not int:
-        raise InvalidOption(f"order must be a whole number, not {order!r}")
+        raise InvalidOption(f"order must be a whole number, not {quoted(order)}")
     return order
 
 
 def _scope(scope: object) -> object:
     if scope not in ("app", "job"):
-        raise InvalidOption(f'scope must be "app" or "job", not {scope!r}')
+        raise InvalidOption(f'scope must be "app" or "job", not {quoted(scope)}')
     return scope
 
 

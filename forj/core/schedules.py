@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from forj.core import cron
 from forj.core.durations import Duration, format_duration, to_millis, to_seconds
 from forj.core.errors import InvalidOption
+from forj.core.quoting import quoted
 from forj.core.text import nearest
 
 CatchUp: TypeAlias = bool | Literal["latest"]
@@ -55,7 +56,9 @@ class Cron:
             cron.check_days(self.expression)
         except (CronSimError, StopIteration, ValueError) as error:
             reason = str(error).replace("Bad", "bad") or "it never comes"
-            raise InvalidOption(f"invalid cron expression {self.expression!r}: {reason}") from None
+            raise InvalidOption(
+                f"invalid cron expression {quoted(self.expression)}: {reason}"
+            ) from None
 
     def _zone(self) -> tzinfo:
         import zoneinfo
@@ -65,7 +68,7 @@ class Cron:
         except (zoneinfo.ZoneInfoNotFoundError, ValueError, TypeError, OSError):
             match = nearest(str(self.tz), zoneinfo.available_timezones())
             hint = f'did you mean "{match}"?' if match else 'use a name such as "Europe/Berlin"'
-            raise InvalidOption(f"unknown time zone {self.tz!r}; {hint}") from None
+            raise InvalidOption(f"unknown time zone {quoted(self.tz)}; {hint}") from None
 
 
 @dataclass(frozen=True, init=False)
@@ -80,7 +83,7 @@ class Every:
         self, interval: Duration, *, catch_up: CatchUp = "latest", overlap: bool = False
     ) -> None:
         if (seconds := to_seconds(interval, "the interval")) < 0.1:
-            raise InvalidOption(f"the interval must be at least 100ms, not {interval!r}")
+            raise InvalidOption(f"the interval must be at least 100ms, not {quoted(interval)}")
         vars(self).update(interval=seconds, catch_up=catch_up, overlap=overlap)
 
     def __str__(self) -> str:
@@ -135,11 +138,15 @@ class TickMark(NamedTuple):
 
 def to_schedule(value: object) -> Schedule | None:
     if value is not None and not isinstance(value, Schedule):
-        raise InvalidOption(f"schedule must be forj.Cron(...) or forj.Every(...), not {value!r}")
+        raise InvalidOption(
+            f"schedule must be forj.Cron(...) or forj.Every(...), not {quoted(value)}"
+        )
     if value and not (isinstance(value.catch_up, bool) or value.catch_up == "latest"):
-        raise InvalidOption(f'catch_up must be "latest", True or False, not {value.catch_up!r}')
+        raise InvalidOption(
+            f'catch_up must be "latest", True or False, not {quoted(value.catch_up)}'
+        )
     if value and not isinstance(value.overlap, bool):
-        raise InvalidOption(f"overlap must be True or False, not {value.overlap!r}")
+        raise InvalidOption(f"overlap must be True or False, not {quoted(value.overlap)}")
     if isinstance(value, Cron):
         value.check()
     return value

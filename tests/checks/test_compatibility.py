@@ -18,6 +18,8 @@ from pydantic import (
     AliasChoices,
     AnyUrl,
     AwareDatetime,
+    Base64Bytes,
+    Base64UrlBytes,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -262,3 +264,8 @@ def test_what_is_called_harmless_really_loads(old, new, data):
         except InvalidPayload:
             return  # an ambiguous union, which the dispatch refuses
         Codec(new[0], "it").decode(stored)
+
+
+@pytest.mark.parametrize("encoded", [Base64Bytes, Base64UrlBytes])
+def test_plain_bytes_cannot_read_what_was_stored_as_base64(encoded):
+    assert list(mismatches(schema_of(model(blob=encoded)), schema_of(model(blob=bytes))))

@@ -10,6 +10,7 @@ Schema = dict[str, Any]
 
 # Formats that any text satisfies, and what else each format can read.
 _ANY_TEXT = {None, "binary", "password", "path"}
+_ENCODED = ("base64", "base64url")
 _READS = {
     "date-time": {"date"},
     "uuid": {f"uuid{version}" for version in range(1, 9)},
@@ -45,6 +46,8 @@ def is_same_kind(old: Schema, new: Schema) -> bool:
         old.get("format"),
         new.get("format"),
     )
+    if old_format in _ENCODED and new_format == "binary":
+        return False  # it would be read without an error, and not be decoded
     if new_format == "decimal":
         return old_format == "decimal" or kinds[0] in ("integer", "number")
     if old_format == "decimal" and kinds[1] == "number":
