@@ -192,7 +192,7 @@ class Attempt:
         if inspect.iscoroutine(result):
             result.close()
             raise Permanent(_UNAWAITED)
-        if self.context.cancelled and not self._has_committed:
+        if self.stop_reason is not None and not self._has_committed:
             return  # it will be ignored, so it is no fault if it is half made
         if entry.result is None:
             self._result = _NO_RESULT
@@ -215,7 +215,7 @@ class Attempt:
         self._runner.leases[self.context.queue].confirm()
 
     def raise_if_stopped(self) -> None:
-        if self.context.cancelled:
+        if self.context.cancelled or self.stop_reason is not None:
             reason = self.stop_reason.value if self.stop_reason else "was given up by a middleware"
             raise AttemptStopped(f"the attempt {reason}")
 
@@ -312,7 +312,9 @@ class Attempt:
 
         async def call_handler() -> object:
             nonlocal result
+            # A middleware may call again, after it has given up on the last call.
             self._is_closing, self._has_committed, self._result = False, False, None
+            self.context.cancelled = self.stop_reason is not None
             if handler.is_async:
                 result = await call(payload, self.context)
             else:

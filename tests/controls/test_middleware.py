@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 import forj
@@ -42,3 +44,30 @@ def test_a_swallowed_exception_cannot_stand_in_for_a_result(test, order):
     test.sync_jobs.order_plain.dispatch(order(fails_until="never"), tenant="forgiving")
     with pytest.raises(forj.Permanent, match="the handler had given no result"):
         test.drain()
+
+
+def test_a_call_that_middleware_repeats_after_its_own_timeout_counts(shop):
+    source = """
+        import asyncio, time
+        import forj
+
+        calls = []
+
+        @forj.middleware
+        async def twice(call_next: forj.Next) -> None:
+            try:
+                await asyncio.wait_for(call_next(), 0.05)
+            except TimeoutError:
+                await call_next()
+
+        @forj.job("count:calls")
+        def count(ctx: forj.Context) -> list[bool]:
+            while not calls and not ctx.cancelled:
+                time.sleep(0.005)
+            calls.append(ctx.cancelled)
+            return calls
+    """
+    shop.write({"shop/jobs.py": source}).generate()
+    job_id = shop.app("job:dispatch", "count:calls").stdout.strip()
+    shop.app("worker", "--burst")
+    assert json.loads(shop.app("job:show", job_id, "--json").stdout)["result"] == [True, False]
