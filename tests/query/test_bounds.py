@@ -16,10 +16,12 @@ ENDLESS = "SELECT max(value % 7) FROM generate_series(1, 9000000000000000)"
 
 
 def engines():
-    children = psutil.Process().children()
-    return {
-        c.pid for c in children if c.status() != "zombie" and "forj.query.engine" in c.cmdline()
-    }
+    found = set()
+    for child in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):  # it has ended since it was listed
+            if child.status() != "zombie" and "forj.query.engine" in child.cmdline():
+                found.add(child.pid)
+    return found
 
 
 def test_nothing_but_reading_runs(kiosk, tmp_path):
