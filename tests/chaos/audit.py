@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from itertools import accumulate
 
 from forj import BatchCounts, Status
+from forj.core.sidecar import json_of
 from forj.drivers.protocol import KILLER_ERROR
 
 MOST_GROWTH_MIB = 8
@@ -19,7 +20,7 @@ def audit(evidence, records, runs):
         elif records[id].error != KILLER_ERROR and not _ended_as_planned(records[id], work):
             yield f"{id} should {work.plan}, and is {records[id]}"
     for id in records.keys() - evidence.confirmed.keys():
-        if json.loads(records[id].payload)["number"] not in evidence.uncertain:
+        if _payload_of(records[id])["number"] not in evidence.uncertain:
             yield f"{id} was never dispatched"
     yield from _audit_keys(records.values())
     for batch, members in evidence.batches:
@@ -28,7 +29,7 @@ def audit(evidence, records, runs):
     on_commit = {
         id
         for id, record in records.items()
-        if "-" not in id and json.loads(record.payload)["number"] in evidence.cut_batches
+        if "-" not in id and _payload_of(record)["number"] in evidence.cut_batches
     }
     for id in on_commit.symmetric_difference(evidence.orders):
         yield f"{id} is a job without its row, or a row without its job"
@@ -57,11 +58,15 @@ def audit(evidence, records, runs):
         yield f"a worker died by itself:\n{log}"
 
 
+def _payload_of(record):
+    return json.loads(json_of(record.payload))
+
+
 def _audit_keys(records):
     """By the store's own times: two leases at most on a limit's key, one job on a unique key."""
     spans = defaultdict(list)
     for record in records:
-        key = json.loads(record.payload)["key"]
+        key = _payload_of(record)["key"]
         if record.header.name == "work:limited":
             spans[2, key] += [(entry.started_at, entry.ended_at) for entry in record.history]
         elif record.header.name == "work:unique" and record.history:
@@ -88,7 +93,7 @@ def _audit_cut_batches(numbers, records):
     fired = defaultdict(list)
     for id, record in records.items():
         if id.endswith(("-then", "-on-failure")):
-            fired[json.loads(record.payload)["number"]].append(id.partition("-")[2])
+            fired[_payload_of(record)["number"]].append(id.partition("-")[2])
     for number in numbers:
         if fired[number] != ["on-failure"]:
             yield f"the batch of the killed producer {number} fired {fired[number]}"
