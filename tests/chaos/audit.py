@@ -33,9 +33,11 @@ def audit(evidence, records, runs):
     }
     for id in on_commit.symmetric_difference(evidence.orders):
         yield f"{id} is a job without its row, or a row without its job"
+    # By the handler's own clock: the store dates a claim from the start of its transaction.
+    starts = (line.split() for line in runs if line.startswith("began "))
+    last_start = {id: float(when) for _, id, when in starts}
     for id, dispatched_at in evidence.duplicates:
-        history = records[id].history if id in records else []
-        if not history or history[-1].started_at < dispatched_at * 1_000 - 1:
+        if last_start.get(id, 0) < dispatched_at:
             yield f"{id} absorbed a duplicate, and did not start after that"
     failovers = [fault for fault in evidence.faults if fault.kind == "failover"]
     for id, record in records.items():

@@ -52,4 +52,5 @@ async def work_limited(payload: Work, ctx: forj.Context, ledger: Ledger) -> int:
 
 @forj.job("work:unique", retries=1, backoff="50ms", unique=forj.Unique(by=("key",)))
 async def work_unique(payload: Work, ctx: forj.Context, ledger: Ledger) -> int:
+    os.write(ledger, f"began {ctx.id} {time.time()}\n".encode())
     return await work_async(payload, ctx, ledger)
