@@ -1,5 +1,6 @@
 # Both hooks run in the project's own environment, not in one that pre-commit builds: `check`
 # imports the project, and `generate` must write what the project's version of forj would.
+# `check` needs mypy there, which forj's `tools` extra brings.
 # They always run, because pre-commit's list of files leaves out a deleted handler.
 - id: forj-generate
   name: forj generate

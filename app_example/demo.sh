@@ -4,10 +4,15 @@ set -eu
 cd "$(dirname "$0")"
 export QUEUE_URL=sqlite:///var/demo/jobs.db SHOP_DATA="$PWD/var/demo"
 rm -rf var/demo
+mkdir -p var/demo
 
+# Every command notes on stderr that a SQLite queue is local. The tour leaves that to `about`.
 show() {
     printf '\n$ %s\n' "$*" >&2
-    "$@"
+    status=0
+    "$@" 2>var/demo/stderr || status=$?
+    sed '/^note: .* local to this host/d' var/demo/stderr >&2
+    return "$status"
 }
 
 show forj generate

@@ -1,4 +1,4 @@
-"""Measures forj beside its peers, and prints each comparison with its target.
+"""Measures forj beside its peers, and prints each comparison.
 
 Run it from the repository's root: make bench BENCH="--only drain pickup --runs 3"
 Each case's samples replace that case's in the results, which `python -m benchmarks.report` renders.

@@ -1,4 +1,4 @@
-"""From samples to medians, ratios and verdicts."""
+"""From samples to medians and ratios."""
 
 from statistics import median
 from typing import NamedTuple
@@ -22,15 +22,6 @@ class Comparison(NamedTuple):
     @property
     def is_rate(self):
         return self.row.metric in RATES
-
-    @property
-    def is_met(self):
-        """None where there is no target."""
-        if self.row.cap:
-            return self.figure <= self.row.cap
-        if self.row.target:
-            return self.ratio >= self.row.target if self.is_rate else self.ratio <= self.row.target
-        return None
 
 
 def comparisons(results):

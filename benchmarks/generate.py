@@ -1,4 +1,4 @@
-"""Times `forj generate` against `python -m compileall`, on a large generated project.
+"""Times `forj generate` against `python -m compileall`, on a generated project and on Django.
 
 Run it as `python benchmarks/generate.py`. Times are CPU seconds of whole processes.
 """
@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 import forj
@@ -74,6 +75,20 @@ async def task{n}(payload: Request{neighbour}, ctx: forj.Context, database: Data
     ctx.log.info("working on %s", payload.id)
     return Request{n}(id=payload.id)
 '''
+DJANGO_JOBS = """\
+import forj
+from pydantic import BaseModel
+
+class Request0(BaseModel):
+    id: int
+
+@forj.job("mail:send", retries=3)
+def send(payload: Request0) -> Request0:
+    return Request0(id=payload.id)
+
+@forj.job("sessions:clear", schedule=forj.Every("1h"))
+def clear() -> None: ...
+"""
 FUNCTION = """
 
 @traced
@@ -104,6 +119,17 @@ def build(root: Path, modules: int) -> None:
         (root / name).write_text(text)
 
 
+def copy_django(root: Path) -> None:
+    """Real code, of which little has to do with jobs."""
+    django = find_spec("django")
+    if django is None or django.origin is None:
+        raise SystemExit("this benchmark needs Django; install the development dependencies")
+    skipped = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(django.origin).parent, root / "django", ignore=skipped)
+    (root / "pyproject.toml").write_text('[project]\nname = "django"\n')
+    (root / "django/jobs.py").write_text(DJANGO_JOBS)
+
+
 def measure(root: Path, *arguments: str) -> tuple[float, float]:
     """CPU seconds, and peak memory in MiB."""
     with subprocess.Popen([sys.executable, *arguments], cwd=root, stdout=subprocess.DEVNULL) as run:
@@ -115,13 +141,12 @@ def measure(root: Path, *arguments: str) -> tuple[float, float]:
     )
 
 
-def one_round(root: Path) -> list[float]:
+def one_round(root: Path, package: str, edited: Path) -> list[float]:
     """The baseline's seconds, each run's ratio to them, and the peak memory."""
-    for folder in (root / ".forj", root / "big/wiring"):
+    for folder in (root / ".forj", root / package / "wiring"):
         shutil.rmtree(folder, ignore_errors=True)
-    baseline, _ = measure(root, "-m", "compileall", "-q", "-f", "big")
-    edited, runs = root / "big/p0/m0.py", []
-    original = edited.read_text()
+    baseline, _ = measure(root, "-m", "compileall", "-q", "-f", package)
+    original, runs = edited.read_text(), []
     for old, new in RUNS.values():
         edited.write_text(edited.read_text().replace(old, new))
         runs.append(measure(root, "-m", "forj", "generate"))
@@ -136,15 +161,23 @@ def main() -> None:
     options = parser.parse_args()
     # An installed forj has its bytecode; a checkout may not.
     compileall.compile_dir(Path(forj.__file__).parent, quiet=1)
-    titles = ["Modules", "Jobs", "compileall", *RUNS, "Peak memory"]
+    titles = ["Project", "Modules", "Jobs", "compileall", *RUNS, "Peak memory"]
     print(f"| {' | '.join(titles)} |\n" + "| --- " * len(titles) + "|")
-    row = "| {:,} | {:,} | {:.2f} s |" + " {:.2f}x |" * len(RUNS) + " {:.0f} MiB |"
+    row = "| {} | {:,} | {:,} | {:.2f} s |" + " {:.2f}x |" * len(RUNS) + " {:.0f} MiB |"
+
+    def report(title: str, root: Path, edited: str, modules: int, jobs: int) -> None:
+        package = edited.partition("/")[0]
+        rounds = [one_round(root, package, root / edited) for _ in range(options.rounds)]
+        medians = map(statistics.median, zip(*rounds, strict=True))
+        print(row.format(title, modules, jobs, *medians), flush=True)
+
     for modules in (int(MODULES * scale) for scale in options.scales):
         with tempfile.TemporaryDirectory() as folder:
             build(Path(folder), modules)
-            rounds = [one_round(Path(folder)) for _ in range(options.rounds)]
-        medians = map(statistics.median, zip(*rounds, strict=True))
-        print(row.format(modules, modules // MODULES_A_JOB, *medians), flush=True)
+            report("Generated", Path(folder), "big/p0/m0.py", modules, modules // MODULES_A_JOB)
+    with tempfile.TemporaryDirectory() as folder:
+        copy_django(root := Path(folder))
+        report("Django", root, "django/jobs.py", len(list(root.rglob("*.py"))), 2)
 
 
 if __name__ == "__main__":

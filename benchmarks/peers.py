@@ -13,7 +13,9 @@ PACKAGES = {
     "dramatiq": f"dramatiq==2.2.1 {_REDIS}",
     "taskiq": f"taskiq==0.13.0 taskiq-redis==1.2.4 {_REDIS} {_UVLOOP}",
     "huey": f"huey==3.5.5 {_REDIS}",
-    "bullmq": f"bullmq==3.4.4 {_REDIS} {_UVLOOP}",
+    "chasquimq": f"chasquimq==1.3.0 {_UVLOOP}",
+    "awa": f"awa-pg==0.6.9 {_UVLOOP}",
+    "dbos": "dbos==3.9.0 psycopg[binary]==3.3.11 sqlalchemy==2.1.10",
     "pgqueuer": f"pgqueuer==1.6.0 asyncpg==0.32.0 {_UVLOOP}",
 }
 

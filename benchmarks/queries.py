@@ -15,7 +15,8 @@ from statistics import median
 import psutil
 
 from forj.core.records import Header
-from forj.drivers.protocol import STEP, NewJob
+from forj.drivers.protocol.jobs import NewJob
+from forj.drivers.protocol.rules import CHUNK_SIZE
 from tests.support.postgres import PostgresServer
 from tests.support.projects import SHOP, Project
 from tests.support.servers import RedisServer
@@ -38,12 +39,12 @@ def fill(queue, start, end):
         return Header("bench:job", tenant=f"t{tenant}", metadata={"env": env})
 
     headers = [header(tenant, "live") for tenant in range(TENANTS)]
-    for first in range(start, end, STEP):
+    for first in range(start, end, CHUNK_SIZE):
         jobs = [
             NewJob(f"{n:010}", header(0, "rare") if n < 5 else headers[n % TENANTS], b'{"id":1}')
-            for n in range(first, first + STEP)
+            for n in range(first, first + CHUNK_SIZE)
         ]
-        queue.store.driver.push(queue.physical_name, jobs)
+        queue.jobs.push(jobs)
 
 
 def milliseconds(jobs, sql):

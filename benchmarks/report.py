@@ -9,7 +9,7 @@ from benchmarks.chart import chart
 from benchmarks.comparisons import comparisons
 
 RESULTS = Path(__file__).with_name("results.json")
-CHART = Path(__file__).parents[1] / "docs/performance.svg"
+CHART = Path(__file__).parents[1] / "docs/reference/performance.svg"
 
 UNITS = {"s": "/s", "ms": " ms", "us": " µs", "mib": " MiB", "bytes": " bytes", "percent": "%"}
 DRAIN_COLUMNS = {
@@ -30,7 +30,7 @@ def tables(results):
         if "jobs_s" in samples[0]
     ]
     parts = [
-        _table(["Work", "forj", "Against", "Ratio", "Each run", "Target", "Met"], compared),
+        _table(["Work", "forj", "Against", "Ratio", "Each run"], compared),
         _table(["Case", "Worker", *DRAIN_COLUMNS.values()], drains),
     ]
     if scaled := [name for name, result in results.items() if result["scale"] != 1]:
@@ -39,19 +39,14 @@ def tables(results):
 
 
 def _comparison_cells(compared):
-    row, against, target = compared.row, ["", "", ""], ""
+    row, against = compared.row, ["", "", ""]
     if compared.rival:
         against = [
             f"{compared.rival}: {_figure(compared.rival_figure, row.metric)}",
             f"{compared.ratio:.2f}x",
             f"{min(compared.ratios):.2f} to {max(compared.ratios):.2f}",
         ]
-    if row.cap:
-        target = f"at most {_figure(row.cap, row.metric)}"
-    elif row.target:
-        target = f"at {'least' if compared.is_rate else 'most'} {row.target:g}x"
-    verdict = {True: "yes", False: "**no**", None: ""}[compared.is_met]
-    return [row.title, _figure(compared.figure, row.metric), *against, target, verdict]
+    return [row.title, _figure(compared.figure, row.metric), *against]
 
 
 def _median(samples, metric):

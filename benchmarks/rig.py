@@ -60,8 +60,7 @@ class Rig(ExitStack):
     def worker(self, trial, url, jobs):
         """Yields its pid, and a function that waits for its probe's next report, in seconds."""
         if trial.library == "forj":
-            quiet = [] if trial.variant == "logging" else ["--log-level", "warning"]
-            command = [self._app / "bin/app", "worker", *quiet]
+            command = [self._app / "bin/app", "worker", *trial.flags]
         else:
             command = [python_of(trial.library), ADAPTERS / "drive.py", trial.library]
             command += ["work", str(trial.concurrency)]

@@ -10,11 +10,14 @@ from statistics import median
 
 import psutil
 
+from benchmarks.peers import CACHE
+from tests.support.certificates import self_signed
 from tests.support.postgres import PostgresServer
 from tests.support.servers import RedisServer, free_port
 from tests.support.waiting import wait_until
 
 ADDED_ROUND_TRIP = 0.001
+NEW_REDIS = CACHE / "redis/bin/redis-server"  # from install_redis.sh
 
 
 def cpu_seconds(pid):
@@ -45,11 +48,42 @@ class Sqlite:
 
 
 class Redis(RedisServer):
+    def __init__(self, folder, *options):
+        program = NEW_REDIS if NEW_REDIS.exists() else "redis-server"
+        super().__init__(folder, *options, program=str(program))
+
     def empty(self):
         self.client.flushall()
 
     def info(self, name):
         return self.client.info()[name]
+
+
+class TlsRedis(Redis):
+    def __init__(self, folder):
+        folder.mkdir()
+        (key, certificate), port = self_signed(folder), free_port()
+        options = ["--tls-port", str(port), "--tls-auth-clients", "no"]
+        super().__init__(folder, *options, "--tls-key-file", key, "--tls-cert-file", certificate)
+        self.url = f"rediss://127.0.0.1:{port}/0?ssl_ca_certs={certificate}"
+
+
+class ReplicatedRedis(Redis):
+    def __init__(self, folder):
+        super().__init__(folder, "--repl-diskless-sync-delay", "0")
+        self._replica = Redis(folder / "replica", "--replicaof", "127.0.0.1", str(self.port))
+
+    def __enter__(self):
+        self.start()
+        self._replica.start()
+        with self.client.client() as client:  # WAIT counts from its own connection's last write
+            client.set("ready", 1)
+            wait_until(lambda: client.wait(1, 100))
+        return self
+
+    def __exit__(self, *exc_info):
+        self._replica.__exit__()
+        super().__exit__()
 
 
 class Postgres(PostgresServer):
@@ -58,10 +92,17 @@ class Postgres(PostgresServer):
 
     def empty(self):
         super().empty()
+        self.run("DROP SCHEMA IF EXISTS awa CASCADE")
         self.run("CHECKPOINT")  # so that no trial pays for the writes of the one before
 
 
-STORES = {"redis": Redis, "sqlite": Sqlite, "postgres": Postgres}
+STORES = {
+    "redis": Redis,
+    "redis, TLS": TlsRedis,
+    "redis, replicated": ReplicatedRedis,
+    "sqlite": Sqlite,
+    "postgres": Postgres,
+}
 
 
 @contextmanager

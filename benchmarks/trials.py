@@ -1,7 +1,10 @@
 """The measurements. Each takes a rig and a trial, and returns figures by name."""
 
+import json
+import os
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from statistics import median, quantiles
 from typing import NamedTuple
@@ -9,10 +12,15 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.stores import cpu_seconds, distant
+from forj import Status
 from forj.drivers import open_driver
-from forj.drivers.browsing import InState
-from forj.drivers.protocol import STEP, Claim, Retention, Settlement
+from forj.drivers.protocol.inspection import InState
+from forj.drivers.protocol.jobs import Claim, Retention, Settlement
+from forj.drivers.protocol.kv import Swap
+from forj.drivers.protocol.rules import CHUNK_SIZE, PAUSED
 from forj.drivers.urls import parse_url
+from forj.queues.heartbeats import WORKERS_KEY
+from tests.support.waiting import wait_until
 
 MILLION, BACKLOG_SAMPLE = 1_000_000, 40_000
 
@@ -25,6 +33,7 @@ class Trial(NamedTuple):
     variant: str = ""  # of the handler, payload or client: see adapters/
     store: str = "redis"
     prepare: Callable | None = None
+    flags: tuple[str, ...] = ()  # for forj's worker
 
     def run(self, rig):
         return self.measure(rig, self, rig.store(self.store, self.prepare), rig.scaled(self.jobs))
@@ -56,10 +65,10 @@ def drain_and_forget(rig, trial, store, jobs):
     """So that every run finds the same million, and nothing that an earlier run has left."""
     figures, driver = drain(rig, trial, store, jobs), open_driver(parse_url(store.url, "", Path()))
     # The killed worker's leases would pile up, in a set that Redis searches from end to end.
-    held = driver.browse("bench.default", InState("running"), (), None, STEP).items
+    held = driver.inspector("bench.default").browse(InState("running"), (), None, CHUNK_SIZE).items
     endings = [Settlement(job.id, job.token, "succeeded") for job in held]
-    driver.exchange("bench.default", endings, Claim("none", 0, 0))
-    while driver.trim("bench.default", Retention(0, 0, 0)):
+    driver.jobs("bench.default").exchange(endings, Claim("none", 0, 0))
+    while driver.jobs("bench.default").trim(Retention(0, 0, 0)):
         pass
     driver.close()
     return figures
@@ -71,6 +80,42 @@ def distant_drain(rig, trial, store, jobs):
         figures = work(rig, trial, store, jobs, url, proxy_us=pid)
     load = figures["proxy_us"] * figures["jobs_s"] / 1e4
     return figures | {"added_ms": added * 1e3, "proxy_percent": load}
+
+
+def drain_on_one_core(rig, trial, store, jobs):
+    cores = os.sched_getaffinity(0)
+    try:
+        for pid in (0, store.process.pid):  # the worker inherits ours
+            os.sched_setaffinity(pid, {min(cores)})
+        return drain(rig, trial, store, jobs)
+    finally:
+        for pid in (0, store.process.pid):
+            os.sched_setaffinity(pid, cores)
+
+
+def drain_together(rig, trial, store, jobs):
+    """Under --processes. The queue is paused until all have started; the store tells the end."""
+    rig.produce(trial, store.url, "fill", jobs)
+    with closing(open_driver(parse_url(store.url, "", Path()))) as driver:
+        entries, inspector = driver.kv("bench.default"), driver.inspector("bench.default")
+        entries.swap(Swap(PAUSED, None, "yes"))
+        with rig.worker(trial, store.url, 0):
+            processes = int(trial.flags[-1])
+            wait_until(lambda: len(json.loads(entries.get(WORKERS_KEY).value or "{}")) == processes)
+            entries.swap(Swap(PAUSED, "yes", None))
+
+            def reach(count):
+                give_up_at = time.monotonic() + 120
+                while (done := inspector.stats().counts[Status.Succeeded]) < count:
+                    assert time.monotonic() < give_up_at, f"only {done} jobs have run"
+                    time.sleep(0.02)
+                return done, time.monotonic(), store.process and cpu_seconds(store.process.pid)
+
+            (early, began, cpu_before), (_, ended, cpu_after) = reach(jobs // 20), reach(jobs)
+    figures = {"jobs_s": (jobs - early) / (ended - began)}
+    if store.process:
+        figures["store_us"] = (cpu_after - cpu_before) / (jobs - early) * 1e6
+    return figures
 
 
 def producing(action):
@@ -123,4 +168,6 @@ def past_retention(rig, store):
 
 
 def _mib(pid):
-    return psutil.Process(pid).memory_info().rss / 2**20
+    """With all that it has started. Pages that processes share count for each."""
+    root = psutil.Process(pid)
+    return sum(each.memory_info().rss for each in (root, *root.children(recursive=True))) / 2**20

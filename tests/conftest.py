@@ -1,22 +1,41 @@
+import gc
 import os
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from forj.drivers import open_driver
 from forj.drivers.urls import parse_url
 from tests.drivers.queue import QueueUnderTest
+from tests.support.clock import StoppedClock
 from tests.support.lab import Lab
 from tests.support.postgres import PostgresServer
 from tests.support.projects import REPOSITORY, SHOP, Project, importable_copy
 from tests.support.servers import RedisCluster, RedisServer
 
-collect_ignore = ["lab"]
+collect_ignore = ["apps"]
 
 # The tests start hundreds of processes, which should not each compile forj anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # nor each search every installed package for those
+
+# Every run tries the same examples, and none fails because the machine is slow.
+settings.register_profile(
+    "forj",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("forj")
+
+
+def pytest_collection_finish():
+    """On a busy machine, a collection of all that is loaded can outlast a store's timeout."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -89,6 +108,15 @@ def store_url(request, tmp_path):
 
 
 @pytest.fixture
+def clock(monkeypatch):
+    """Stops the clock of every store that the test opens in this process. `advance` moves it."""
+    clock = StoppedClock()
+    monkeypatch.setattr("forj.queues.store._shared", {})
+    monkeypatch.setattr("forj.queues.store.open_driver", partial(open_driver, clock=clock))
+    return clock
+
+
+@pytest.fixture
 def project(tmp_path):
     """An empty folder."""
     (tmp_path / "project").mkdir()
@@ -105,7 +133,7 @@ def shop(project):
 
 @pytest.fixture(scope="session")
 def _lab_root(tmp_path_factory):
-    return importable_copy(REPOSITORY / "tests" / "lab", tmp_path_factory.mktemp("lab"))
+    return importable_copy(REPOSITORY / "tests" / "apps" / "lab", tmp_path_factory.mktemp("lab"))
 
 
 @pytest.fixture
@@ -133,12 +161,13 @@ def use(lab, monkeypatch):
 
 
 @pytest.fixture
-def connect():
+def connect(request):
     """A queue at a URL, through a driver of its own."""
+    clock = request.getfixturevalue("clock") if "clock" in request.fixturenames else None
     with ExitStack() as drivers:
 
         def connect(url, name="shop.emails"):
-            driver = open_driver(parse_url(url, "the URL", Path.cwd()))
+            driver = open_driver(parse_url(url, "the URL", Path.cwd()), clock)
             drivers.callback(driver.close)
             return QueueUnderTest(driver, name)
 

@@ -47,6 +47,18 @@ def test_the_nightly_job_chains_a_report_to_its_archive(example):
     assert "0 3 * * * (Europe/Berlin)" in example.app("schedule:list").stdout
 
 
+def test_an_order_is_charged_and_then_approved_from_the_shell(example):
+    order = json.dumps({"product": "Cup", "quantity": 2, "cents": 1_800})
+    id = example.app("job:dispatch", "orders:fulfil", "--payload", order).stdout.strip()
+    example.app("worker", "--burst")
+    assert 'it waits for the signal "approval"' in example.app("job:show", id).stdout
+    example.app("job:signal", id, "approval", '{"by": "ops"}')
+    example.app("worker", "--burst")
+    assert (
+        json.loads(example.app("job:show", id, "--json").stdout)["result"]["approved_by"] == "ops"
+    )
+
+
 def test_its_own_tests_pass_and_touch_no_real_store(example):
     assert re.search(r"^\d+ passed in ", example.run(TOOLS / "pytest", "-q").stdout, re.MULTILINE)
     assert not [*example.root.glob("var"), *example.root.glob(".forj/*.db")]
@@ -59,6 +71,8 @@ def test_the_harness_is_typed(example):
         with harness(mailer="not a mailer") as test:
             test.dispatched(test.jobs.emails_welcome)[0].month
             test.dispatched(test.sync_jobs.reports_generate)[0].user_id
+            test.fake(test.jobs.payments_charge).returns("not a charge")
+            test.fake(test.jobs.payments_refund).calls(lambda charge: print(charge.product))
         harness(mialer=None)
     """
     example.write({"mistakes.py": mistakes})
@@ -66,7 +80,7 @@ def test_the_harness_is_typed(example):
     command = TOOLS / "mypy", "--strict", cache, "tests", "mistakes.py"
     report = example.run(*command, env={"MYPYPATH": str(REPOSITORY)}, status=1).stdout
     lines = re.findall(r"^(\S+): error: ", report, re.MULTILINE)
-    assert lines == [f"mistakes.py:{line}" for line in (3, 4, 5, 6)], report
+    assert lines == [f"mistakes.py:{line}" for line in (3, 4, 5, 6, 7, 8)], report
 
 
 def test_run_hosts_the_sign_up_endpoint_beside_the_workers(example):
@@ -91,4 +105,5 @@ def test_the_demo_shows_a_success_a_retry_and_a_permanent_failure(example):
     assert "emails:welcome succeeded: queue=emails attempt=2/4" in demo.stderr
     assert "emails:welcome failed: queue=emails attempt=1/4" in demo.stderr
     assert "./bin/app worker --queue emails" in demo.stdout
+    assert (demo.stdout + demo.stderr).count("local to this host") == 1
     assert len(list((example.root / "var/demo/outbox").glob("*.eml"))) == 3

@@ -13,10 +13,10 @@ from pathlib import Path
 import typer
 
 from forj.cli import project
-from forj.cli.app import COMMANDS
-from forj.client.batches import Batch, SyncBatch
-from forj.client.chains import Chain, SyncChain
+from forj.cli.commands.catalog import COMMANDS
 from forj.client.options import DispatchOptions
+from forj.client.workflows.batches import Batch, SyncBatch
+from forj.client.workflows.chains import Chain, SyncChain
 from forj.integrations.harness import Run
 
 PINNED = Path(__file__).with_name("public_names.txt")
@@ -28,6 +28,7 @@ MODULES = [
     "forj.dashboard",
     "forj.integrations.fastapi",
     "forj.integrations.django",
+    "forj.integrations.sentry",
     "forj.integrations.sqlalchemy",
 ]
 # Users hold these, though they never import them.
@@ -36,6 +37,7 @@ RETURNED = [Batch, SyncBatch, Chain, SyncChain, Run]
 BUILT = {
     *("Backoff", "Concurrency", "Cron", "Every", "Floating", "Rate", "Unique"),
     *("Permanent", "Retry", "Snooze", "Messages", "SyncMessages", "JobsDependency", "Outbox"),
+    "ForjIntegration",
 }
 
 

@@ -123,8 +123,8 @@ def test_equal_payloads_share_a_unique_key(app):
     assert run(
         app,
         "from datetime import UTC",
-        "twin = Patch(id=1, name='default', data=b'\\xff', at=at.astimezone(UTC))",
-        "print([jobs.patch_once.dispatch(each).duplicate for each in (sent, twin)])",
+        "second = Patch(id=1, name='default', data=b'\\xff', at=at.astimezone(UTC))",
+        "print([jobs.patch_once.dispatch(each).duplicate for each in (sent, second)])",
     ) == ["[False, True]"]
 
 

@@ -7,12 +7,13 @@ set -eu
 NEWEST_PYTHON=3.15
 LEAST_SQLITE=3.32
 
-LIBRARY_TESTS="tests/checks tests/cli tests/codegen tests/core tests/dashboard tests/harness
-    tests/integrations tests/query tests/queues tests/telemetry
-    tests/drivers/test_conformance.py tests/controls/test_schedules.py
-    tests/on_postgres/test_schema.py tests/on_postgres/test_transactions.py
-    tests/on_postgres/test_urls.py tests/on_redis/test_connections.py
-    tests/on_redis/test_security.py tests/on_redis/test_urls.py"
+LIBRARY_TESTS="tests/cli tests/codegen tests/core tests/dashboard tests/integrations tests/ops
+    tests/query tests/queues tests/test_testing.py tests/worker/telemetry
+    tests/worker/execution/test_tracing.py tests/worker/maintenance/test_scheduler.py
+    tests/drivers/test_conformance.py tests/drivers/test_turns.py tests/drivers/test_indexes.py
+    tests/drivers/postgres/test_schema.py tests/drivers/postgres/test_transactions.py
+    tests/drivers/postgres/test_urls.py tests/drivers/redis/test_connections.py
+    tests/drivers/redis/test_security.py tests/drivers/redis/test_urls.py"
 
 venv="$PWD/.venv-$1"
 cache="${XDG_CACHE_HOME:-$HOME/.cache}/forj"
@@ -51,13 +52,16 @@ lowest() {
     echo 'import os, sys; sys.setdlopenflags(os.RTLD_LAZY)' >"$site/lazy_binding.pth"
     export LD_LIBRARY_PATH="$sqlite/lib" DYLD_LIBRARY_PATH="$sqlite/lib"
     "$venv/bin/python" -c "import sqlite3; assert sqlite3.sqlite_version.startswith('$LEAST_SQLITE.')"
-    run tests/drivers tests/client tests/stored/test_formats.py -k "sqlite or corruption"
+    run --ignore tests/drivers/postgres --ignore tests/drivers/redis \
+        tests/drivers tests/client tests/stored/test_formats.py -k "sqlite or corruption"
 }
 
 newest() {
     python="$cache/python-$NEWEST_PYTHON"
     from_conda "$python" bin/python "python=$NEWEST_PYTHON"
     install "$python/bin/python" highest
+    # The tests of tasks take each library that is there, and only this run has Django's own.
+    "$venv/bin/python" -c "import django.tasks"
     run ${TESTS:-$LIBRARY_TESTS tests/client tests/worker}
 }
 

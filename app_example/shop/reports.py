@@ -52,7 +52,7 @@ def generate_report(
         csv.writer(file).writerows([("product", "quantity", "cents"), *sales])
     ctx.log.info("wrote %d products to %s", len(sales), path.name)
 
-    # The id makes a second attempt at this job find the first one's mail.
+    # A fixed id, so that a second attempt at this job sends no second mail.
     ready = ReportReady(email=payload.email, report=path)
     jobs.emails_report.dispatch(ready, id=f"{ctx.id}-mail")
     revenue = sum(cents for _, _, cents in sales)
@@ -76,6 +76,5 @@ def nightly(ctx: forj.Context, jobs: SyncJobs) -> None:
     """Report on the month so far, and archive the report."""
     day = ctx.metadata.get("scheduled_for") or datetime.now().isoformat()
     request = ReportRequest(month=day[:7], email="owner@example.com")
-    jobs.chain(jobs.reports_generate.step(request)).then(
-        jobs.reports_archive
-    ).dispatch()
+    generate = jobs.reports_generate.step(request)
+    jobs.chain(generate).then(jobs.reports_archive).dispatch()

@@ -35,7 +35,7 @@ def create_app(settings: Settings, jobs: Jobs) -> Starlette:
             error = 'send JSON such as {"email": "you@example.com"}'
             return JSONResponse({"error": error}, status_code=422)
         user_id = await asyncio.to_thread(add_customer, settings, email)
-        # The id makes a repeated request find the first one's mail.
+        # A fixed id, so that a repeated request sends no second mail.
         welcome = Welcome(user_id=user_id, email=email)
         await jobs.emails_welcome.dispatch(welcome, id=f"welcome-{user_id}")
         return JSONResponse({"user_id": user_id}, status_code=201)
@@ -46,7 +46,7 @@ def create_app(settings: Settings, jobs: Jobs) -> Starlette:
 class Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # forj hears them, and cancels the service once the jobs have drained
+        yield  # forj handles signals, and cancels the service after its jobs drain
 
 
 @forj.service

@@ -67,7 +67,8 @@ async def fill(adapter, count):
         return await single(adapter, count)
     first, *rest = payloads(count)
     await seconds(adapter.enqueue_many, [[first]])
-    return {"dispatch_s": len(rest) / await seconds(adapter.enqueue_many, batches(rest, BATCH))}
+    calls = batches(rest, count if VARIANT == "batch" else BATCH)
+    return {"dispatch_s": len(rest) / await seconds(adapter.enqueue_many, calls)}
 
 
 async def ping(adapter, count):

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from probe import PAUSE, hit
+from bench.wiring import Jobs
+from probe import PAUSE, hit, workflow_began, workflow_ended
 from pydantic import BaseModel
 
 import forj
@@ -28,3 +29,16 @@ def threaded(payload: Mail) -> None:
 @forj.job("bench:limited", limits=(forj.Concurrency("user:{user_id}", 2),))
 async def limited(payload: Mail) -> None:
     hit(payload.user_id, payload.template)
+
+
+@forj.job("bench:step")
+async def step(payload: Mail) -> Mail:
+    return payload
+
+
+@forj.job("bench:workflow")
+async def workflow(payload: Mail, flow: forj.Flow, jobs: Jobs) -> None:
+    workflow_began()
+    for number in range(3):
+        payload = await flow.run(jobs.bench_step.step(payload), key=number)
+    workflow_ended()

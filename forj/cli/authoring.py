@@ -1,4 +1,4 @@
-"""The commands for writing an app. Each loads its libraries when it runs."""
+"""`forj init`, `make:job`, `make:queue` and `dev`: the commands for writing an app."""
 
 import os
 from collections.abc import Sequence
@@ -10,8 +10,10 @@ import typer
 from forj.cli.checks import update_lock
 from forj.cli.output import show, tell
 from forj.cli.selection import AppOption, selected_name, selected_project
+from forj.codegen.config.project import Project
+from forj.codegen.config.reader import find_root, load_project
 from forj.codegen.diagnostics import BuildFailed, Diagnostic
-from forj.codegen.project import Project, find_root, load_project
+from forj.codegen.scaffold.draft import drafting
 from forj.core.bounds import MAX_WORKERS
 from forj.core.errors import ForjError
 from forj.core.manifest import QueueSpec
@@ -36,13 +38,13 @@ def init(
     done = initialise(Path.cwd(), selected_name(context, app), packages or ())
     config = done.project.main_app
     _show_written(done.written)
-    if done.unmended:
-        _warn_of(done.unmended, "add each queue with `forj make:queue NAME`, then run `forj init`")
+    if done.errors:
+        _warn_of(done.errors, "add each queue with `forj make:queue NAME`, then run `forj init`")
         return
     is_locked = _write_first_lock(done.project.root)
     state = "is ready" if done.written else "was already set up"
     show(f"\nThe app {config.name} {state}, with its jobs in {', '.join(config.packages)}. Next:")
-    _show_trial(done.project, EXAMPLE_JOB if done.has_example else None)
+    _show_how_to_run(done.project, EXAMPLE_JOB if done.has_example else None)
     show(f"  forj make:job emails:welcome{_app_flag(done.project)}")
     if done.written and not is_locked:
         show("  forj lock")
@@ -55,7 +57,6 @@ def make_job(
     app: AppOption = None,
 ) -> None:
     """Add a handler in a new module, and regenerate."""
-    from forj.codegen.scaffold.draft import drafting
     from forj.codegen.scaffold.make import add_job
 
     project = selected_project(context, app)
@@ -63,8 +64,8 @@ def make_job(
         add_job(draft, project, name, queue)
     _show_written(draft.written)
     show("\nTry it:")
-    _show_trial(project, name)
-    show("Once its payload has the fields that you need, run `forj lock`.")
+    _show_how_to_run(project, name)
+    show("Once it has the arguments that you need, run `forj lock`.")
 
 
 def make_queue(
@@ -76,15 +77,14 @@ def make_queue(
     app: AppOption = None,
 ) -> None:
     """Add a queue to pyproject.toml, and regenerate."""
-    from forj.codegen.scaffold.draft import drafting
     from forj.codegen.scaffold.make import add_queue
 
     project = selected_project(context, app)
     with drafting(project.root) as draft:
-        unmended = add_queue(draft, project, name, workers)
+        errors = add_queue(draft, project, name, workers)
     _show_written(draft.written)
-    if unmended:
-        _warn_of(unmended, "mend this, with `forj make:queue` or by hand, and run `forj generate`")
+    if errors:
+        _warn_of(errors, "fix this, with `forj make:queue` or by hand, and run `forj generate`")
         return
     flag = _app_flag(project)
     show(f"\nNext:\n  forj make:job {name}:send --queue {name}{flag}\n  forj lock")
@@ -97,14 +97,13 @@ def dev(context: typer.Context, app: AppOption = None) -> None:
     """
     from forj.cli.dev.loop import DevLoop
 
-    raise typer.Exit(
-        DevLoop(find_root(Path.cwd()), selected_name(context, app), context.args).run()
-    )
+    loop = DevLoop(find_root(Path.cwd()), selected_name(context, app), context.args)
+    raise typer.Exit(loop.run())
 
 
 def _write_first_lock(root: Path) -> bool:
-    """This imports the project, which may need settings or packages that are not there yet."""
-    from forj.codegen.lock.file import LOCK_FILE
+    """Only warns on failure: locking imports the project, which may not be runnable yet."""
+    from forj.codegen.source.lock_file import LOCK_FILE
 
     if (root / LOCK_FILE).exists():
         return False
@@ -112,15 +111,15 @@ def _write_first_lock(root: Path) -> bool:
         update_lock(load_project(root))
     except (BuildFailed, ForjError) as error:
         reasons = error.diagnostics if isinstance(error, BuildFailed) else [error]
-        tell(f"warning: no {LOCK_FILE} was written; mend this, then run `forj lock`:")
+        tell(f"warning: no {LOCK_FILE} was written; fix this, then run `forj lock`:")
         tell("\n".join(map(str, reasons)))
         return False
     return True
 
 
-def _warn_of(unmended: Sequence[Diagnostic], next_step: str) -> None:
+def _warn_of(errors: Sequence[Diagnostic], next_step: str) -> None:
     tell(f"warning: the wiring was not written; {next_step}:")
-    tell("\n".join(map(str, unmended)))
+    tell("\n".join(map(str, errors)))
 
 
 def _show_written(paths: list[str]) -> None:
@@ -128,7 +127,7 @@ def _show_written(paths: list[str]) -> None:
         show(f"wrote {path}")
 
 
-def _show_trial(project: Project, scaffolded_job: str | None) -> None:
+def _show_how_to_run(project: Project, scaffolded_job: str | None) -> None:
     from forj.codegen.scaffold.make import EXAMPLE_PAYLOAD
 
     script = os.path.relpath(project.root / "bin" / project.main_app.script)

@@ -1,5 +1,6 @@
-"""The commands that guard a deploy."""
+"""`forj check` and `forj lock`, the commands that guard a deploy."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -7,19 +8,33 @@ import typer
 
 from forj.cli.output import show, tell
 from forj.cli.selection import AppOption, selected_name
-from forj.codegen.project import Project, load_project
+from forj.codegen.config.project import Project
+from forj.codegen.config.reader import load_project
 
 
-def check(context: typer.Context, app: AppOption = None) -> None:
-    """For CI: the wiring is current, payloads fit JSON, forj.lock holds, and mypy passes."""
+def check(
+    context: typer.Context,
+    no_mypy: Annotated[bool, typer.Option("--no-mypy", help="Do not run mypy.")] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="COMMIT", help="Say what needs workers first, since this commit."),
+    ] = None,
+    app: AppOption = None,
+) -> None:
+    """For CI: the wiring is current, payloads fit JSON, forj.lock holds, and jobs type-check."""
     from forj.codegen.check import check
+    from forj.codegen.lock.rollout import Note
 
-    findings = check(_whole_project(context, app))
-    for finding in filter(None, [*map(str, findings.diagnostics), findings.mypy_errors]):
-        tell(finding)
-    if findings.diagnostics or findings.mypy_errors:
+    has_failed = False
+    for problem in check(_whole_project(context, app), with_mypy=not no_mypy, since=since):
+        tell(str(problem))
+        has_failed |= not isinstance(problem, Note)
+    if has_failed:
         raise typer.Exit(1)
-    show("The wiring, the payload types, forj.lock and mypy are all in order.")
+    checked = (
+        "the payload types and forj.lock" if no_mypy else "the payload types, forj.lock and mypy"
+    )
+    show(f"The wiring, {checked} are all in order.")
 
 
 def lock(
@@ -31,13 +46,18 @@ def lock(
     app: AppOption = None,
 ) -> None:
     """Record what stored jobs look like, in forj.lock."""
-    update_lock(_whole_project(context, app), *accept or ())
+    update_lock(_whole_project(context, app), accept or ())
 
 
-def update_lock(project: Project, *accepted: str) -> None:
-    from forj.codegen.check import update_lock
+def update_lock(project: Project, accepted: Sequence[str] = ()) -> None:
+    from forj.codegen.lock.update import update_lock
 
-    show("wrote forj.lock" if update_lock(project, accepted) else "forj.lock is up to date.")
+    has_changed, wiring, notes = update_lock(project, accepted)
+    for note in notes:
+        tell(str(note))
+    show("wrote forj.lock" if has_changed else "forj.lock is up to date.")
+    for path in wiring:
+        tell(f"note: also wrote {path}, which holds each payload's revision; commit both")
 
 
 def _whole_project(context: typer.Context, app: str | None) -> Project:

@@ -1,4 +1,4 @@
-"""What the commands of one app share."""
+"""What every command of `bin/app` starts from: the app, its queues and its handlers."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,25 +9,22 @@ import typer
 
 from forj.cli.output import tell
 from forj.core.manifest import App
+from forj.drivers.urls import StoreUrl
+from forj.ops.store_files import absences
 from forj.queues.manager import Queue, QueueManager
 from forj.queues.reach import reach_notices
 from forj.queues.settings import load_settings
 
 if TYPE_CHECKING:
-    from forj.worker.registry import Registry
+    from forj.worker.wiring.registry import Registry
 
 
 @dataclass
 class Invocation:
-    """Each part loads on first use, so a command that needs no handler imports none."""
+    """One run of `bin/app`. Each part loads on first use, so most commands import no handler."""
 
     app: App
     import_registry: Callable[[], "Registry[Any]"]
-
-    @staticmethod
-    def of(context: typer.Context) -> "Invocation":
-        assert isinstance(context.obj, Invocation)
-        return context.obj
 
     @cached_property
     def manager(self) -> QueueManager:
@@ -38,19 +35,32 @@ class Invocation:
 
     @cached_property
     def registry(self) -> "Registry[Any]":
-        from forj.worker.drift import load_registry
+        from forj.worker.wiring.drift import load_registry
 
         return load_registry(self.app, self.import_registry)
 
     def select(self, names: Iterable[str] | None) -> list[Queue]:
-        """These queues, or else all; and says so if they cannot be shared."""
+        """The named queues, or else all of them. It notes any that is local, or not there."""
         queues = [
             self.manager.queue(name)
             for name in dict.fromkeys(names or self.manager.settings.queues)
         ]
         self.tell_reach(queue.name for queue in queues)
+        self.tell_absences(queue.settings.url for queue in queues)
         return queues
 
+    def tell_absences(self, urls: Iterable[StoreUrl | None]) -> None:
+        """Print a note for each SQLite file that is not there, since it reads as empty."""
+        for absence in absences(filter(None, urls)):
+            tell(f"note: {absence}")
+
     def tell_reach(self, queues: Iterable[str]) -> None:
+        """Print a note if other hosts cannot see a queue, as on SQLite or in memory."""
         for notice in reach_notices(self.app, map(self.manager.settings.queue, queues)):
             tell(f"note: {notice}")
+
+
+class AppContext(typer.Context):
+    """The annotation of a command's first parameter, which gives `context.obj` its type."""
+
+    obj: Invocation

@@ -1,4 +1,4 @@
-"""How commands speak: results on stdout, everything else on stderr."""
+"""Running a command line, and printing: results on stdout, everything else on stderr."""
 
 import json
 import os
@@ -29,18 +29,17 @@ def help_of(command: Callable[..., object], program: str) -> str:
 
 
 def is_completing(program: str) -> bool:
+    """Whether a shell has started this process to complete a word."""
     return f"_{program.upper()}_COMPLETE" in os.environ
 
 
 def is_about_completion(program: str) -> bool:
-    return is_completing(program) or sys.argv[1:2] in (
-        ["--show-completion"],
-        ["--install-completion"],
-    )
+    sets_it_up = sys.argv[1:2] in (["--show-completion"], ["--install-completion"])
+    return sets_it_up or is_completing(program)
 
 
 def run_cli(cli: typer.Typer, program: str, state: object = None) -> None:
-    """An expected failure is a message and an exit status, never a traceback."""
+    """Run a command. A `ForjError` becomes a message and an exit status, with no traceback."""
     try:
         cli(prog_name=program, obj=state)
     except ForjError as error:
@@ -49,10 +48,12 @@ def run_cli(cli: typer.Typer, program: str, state: object = None) -> None:
 
 
 def show(text: str = "") -> None:
+    """Print a result on stdout, with control characters escaped."""
     print(printable(text, keep="\n"), flush=True)
 
 
 def tell(text: str = "") -> None:
+    """Print a note, a warning or an error on stderr, with control characters escaped."""
     # One write, so that a line never runs into another process's on a shared terminal.
     print(printable(text, keep="\n") + "\n", end="", file=sys.stderr, flush=True)
 

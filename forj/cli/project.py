@@ -7,14 +7,13 @@ from typing import Annotated
 
 import typer
 
-from forj.cli import authoring, checks, migrations
-from forj.cli.app import COMMANDS
+from forj.cli import authoring, checks
 from forj.cli.output import help_of, is_completing, new_cli, run_cli, show, tell
-from forj.cli.selection import PASSES_FLAGS_ON, AppOption, Selection, selected_project
+from forj.cli.selection import PASSES_FLAGS_ON, AppOption, selected_project
 from forj.codegen.diagnostics import BuildFailed
+from forj.codegen.emit.writing import write_changes
 from forj.codegen.generate import pending_changes
 from forj.codegen.launch import app_command, app_environment
-from forj.codegen.writing import write_changes
 
 cli = new_cli("Typed background jobs, wired at build time.")
 
@@ -28,14 +27,13 @@ def _show_version(is_asked: bool) -> None:
 
 
 @cli.callback(no_args_is_help=True)
-def _select(
-    context: typer.Context,
+def _global_options(
     app: AppOption = None,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    context.obj.app = app
+    """Declares the options that come before the command. `selected_name` reads `--app`."""
 
 
 cli.command()(authoring.init)
@@ -53,9 +51,10 @@ def generate(
     app: AppOption = None,
 ) -> None:
     """Write the wiring package and bin/app from the declarations."""
-    gc.disable()  # the process is about to end, and tracing syntax trees is slow
+    # Collecting garbage among syntax trees is slow, and the process is about to end anyway.
+    gc.disable()
     changes = pending_changes(selected_project(context, app), save_cache=not check)
-    gc.freeze()  # or the exit would trace them
+    gc.freeze()  # which also keeps them out of the collection at exit
     if not changes:
         show("The wiring is up to date.")
     elif check:
@@ -70,7 +69,6 @@ def generate(
 
 cli.command()(checks.check)
 cli.command()(checks.lock)
-cli.command("migrate")(migrations.migrate_url)
 
 
 def _pass_to_app(context: typer.Context, app: AppOption = None) -> None:
@@ -79,18 +77,32 @@ def _pass_to_app(context: typer.Context, app: AppOption = None) -> None:
     os.execve(command[0], command, app_environment())
 
 
-for _name, _command in COMMANDS.items():
-    cli.command(
-        _name,
-        help=help_of(_command, "forj"),
-        add_help_option=False,
-        context_settings=PASSES_FLAGS_ON,
-    )(_command if is_completing("forj") else _pass_to_app)  # only the real one knows its flags
+def _add_other_commands() -> None:
+    from forj.cli import celery
+    from forj.cli.commands import migrations
+    from forj.cli.commands.catalog import COMMANDS
+
+    cli.command("import:celery")(celery.import_celery)
+    cli.command("migrate")(migrations.migrate_url)
+    # `forj worker` runs `bin/app worker`, and so on. For shell completion the real command is
+    # registered instead, since only it knows its flags.
+    for name, command in COMMANDS.items():
+        cli.command(
+            name,
+            help=help_of(command, "forj"),
+            add_help_option=False,
+            context_settings=PASSES_FLAGS_ON,
+        )(command if is_completing("forj") else _pass_to_app)
+
+
+# `generate` runs after every edit, and these take longer to load than it often takes to run.
+if sys.argv[1:2] != ["generate"]:
+    _add_other_commands()
 
 
 def main() -> None:
     try:
-        run_cli(cli, "forj", Selection())
+        run_cli(cli, "forj")
     except BuildFailed as failure:
         tell(failure.report())
         sys.exit(failure.exit_status)

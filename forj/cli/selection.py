@@ -1,19 +1,19 @@
 """Which project, and which of its apps, a `forj` command is about."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from forj.codegen.project import Project, load_project
+from forj.codegen.config.project import Project
+from forj.codegen.config.reader import load_project
 from forj.core.errors import ConfigError
 
 AppOption = Annotated[
     str | None, typer.Option("--app", metavar="NAME", help="One app, in a project with several.")
 ]
 
-# Without -h, which the parser would also find in `-qhigh`.
+# For a command that hands its flags to bin/app. It has no -h, which would match in `-qhigh`.
 PASSES_FLAGS_ON = {
     "allow_extra_args": True,
     "ignore_unknown_options": True,
@@ -21,14 +21,9 @@ PASSES_FLAGS_ON = {
 }
 
 
-@dataclass
-class Selection:
-    app: str | None = None
-
-
 def selected_name(context: typer.Context, app: str | None) -> str | None:
     """What `--app` says, before or after the command."""
-    before: str | None = context.obj.app
+    before: str | None = context.find_root().params["app"]
     if None not in (before, app) and before != app:
         raise ConfigError(f'--app is both "{before}" and "{app}"; give it once')
     return before if app is None else app

@@ -17,6 +17,7 @@ def _is_fancy(stream: TextIO) -> bool:
 
 
 def show_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """A ruled table on a terminal, and plain columns in a pipe."""
     if not _is_fancy(sys.stdout):
         show(columns([header, *rows]))
         return
@@ -41,23 +42,24 @@ def short_time(timestamp: str | None) -> str:
     return timestamp[:19].replace("T", " ") if timestamp else "-"
 
 
-def work_through(steps: Iterable[int], total: int, doing: str) -> int:
-    """Run a bulk action to its end, and return how many jobs it has dealt with."""
+def work_through(chunks: Iterable[int], total: int, doing: str) -> int:
+    """Run a bulk action with a progress bar, and return the total of its chunks' counts."""
     if not _is_fancy(sys.stderr):
-        return sum(steps)
+        return sum(chunks)
     from rich.console import Console
     from rich.progress import Progress
 
     done = 0
     with Progress(console=Console(stderr=True), transient=True) as progress:
         bar = progress.add_task(doing, total=total)
-        for step in steps:
-            done += step
+        for count in chunks:
+            done += count
             progress.update(bar, completed=done)
     return done
 
 
 def confirm(question: str, *, force: bool) -> None:
+    """Ask before destroying something. With no terminal to ask on, it takes `--force`."""
     if force:
         return
     if not sys.stdin.isatty():

@@ -1,6 +1,7 @@
-"""The application's own database connections, each reduced to a function that asks for one text.
+"""Adapts the database connections that `connection=` takes, so that each can run a query.
 
-SQL has `%(name)s` parameters. No library is imported here: whoever has its connection has done so.
+Each becomes a function that takes SQL with `%(name)s` parameters, and returns the one text value
+that it selects. No database library is imported here: whoever has a connection has loaded its own.
 """
 
 import re
@@ -10,8 +11,8 @@ from typing import Any, Protocol
 
 from forj.core.errors import ConfigError, InvalidOption
 
-Ask = Callable[[str, Mapping[str, object]], str]
-AskAsync = Callable[[str, Mapping[str, object]], Awaitable[str]]
+ScalarQuery = Callable[[str, Mapping[str, object]], str]
+AsyncScalarQuery = Callable[[str, Mapping[str, object]], Awaitable[str]]
 
 
 class Connection(Protocol):
@@ -26,44 +27,44 @@ class AsyncConnection(Protocol):
     async def rollback(self) -> None: ...
 
 
-def asker(connection: Any) -> Ask:
+def scalar_query(connection: Any) -> ScalarQuery:
     if is_instance(connection, "sqlalchemy.orm", "Session", "scoped_session"):
         connection = connection.connection()
     if is_instance(connection, "sqlalchemy.engine", "Connection"):
         _require_postgres(connection.dialect.name)
         return lambda sql, values: connection.scalar(_clause(sql), values)
 
-    def ask(sql: str, values: Mapping[str, object]) -> str:
+    def query(sql: str, values: Mapping[str, object]) -> str:
         with _plain_cursor(connection, "Cursor") as cursor:
             return _text(cursor.execute(sql, values, prepare=False).fetchone())
 
-    def ask_django(sql: str, values: Mapping[str, object]) -> str:
+    def query_django(sql: str, values: Mapping[str, object]) -> str:
         with connection.cursor() as cursor:
             cursor.execute(sql, values)
             return _text(cursor.fetchone())
 
     if is_instance(connection, "psycopg", "Connection"):
-        return ask
-    if _is_djangos(connection):
+        return query
+    if is_djangos(connection):
         _require_postgres(connection.vendor)
-        return ask_django
+        return query_django
     raise _unsuitable(connection)
 
 
-async def async_asker(connection: Any) -> AskAsync:
+async def async_scalar_query(connection: Any) -> AsyncScalarQuery:
     if is_instance(connection, "sqlalchemy.ext.asyncio", "AsyncSession", "async_scoped_session"):
         connection = await connection.connection()
     if is_instance(connection, "sqlalchemy.ext.asyncio", "AsyncConnection"):
         _require_postgres(connection.dialect.name)
         return lambda sql, values: connection.scalar(_clause(sql), values)
 
-    async def ask(sql: str, values: Mapping[str, object]) -> str:
+    async def query(sql: str, values: Mapping[str, object]) -> str:
         async with _plain_cursor(connection, "AsyncCursor") as cursor:
             await cursor.execute(sql, values, prepare=False)
             return _text(await cursor.fetchone())
 
     if is_instance(connection, "psycopg", "AsyncConnection"):
-        return ask
+        return query
     raise _unsuitable(connection)
 
 
@@ -73,10 +74,10 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
     return bool(loaded) and isinstance(value, tuple(getattr(loaded, name) for name in classes))
 
 
-def _is_djangos(connection: object) -> bool:
-    return is_instance(connection, "django.utils.connection", "ConnectionProxy") or is_instance(
-        connection, "django.db.backends.base.base", "BaseDatabaseWrapper"
-    )
+def is_djangos(connection: object) -> bool:
+    is_proxy = is_instance(connection, "django.utils.connection", "ConnectionProxy")
+    wrapper_module = "django.db.backends.base.base"
+    return is_proxy or is_instance(connection, wrapper_module, "BaseDatabaseWrapper")
 
 
 def _plain_cursor(connection: Any, kind: str) -> Any:

@@ -1,57 +1,67 @@
-"""From payloads to new jobs, and from the store's answers to what a caller is told."""
+"""A dispatch, in two stages: `new_job` encodes a payload, and `Dispatch` pushes it to a store."""
 
 import asyncio
 import os
 import random
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 
 from forj.client.connections import AsyncConnection, Connection
+from forj.client.hooks import announce, announce_async
 from forj.client.kinds import JobKind
-from forj.client.options import Terms
-from forj.client.tracing import is_tracing
+from forj.client.options import ResolvedOptions
+from forj.client.tracing import send_span, with_trace_context
 from forj.client.transactions import Push, PushAsync, join, join_async
-from forj.core.controls import format_controls
-from forj.core.errors import IdConflict, InvalidPayload, QueueUnavailable, TwinPending
-from forj.drivers.protocol import STEP, Duplicate, NewJob
-from forj.queues.manager import substitutes
-from forj.queues.store import STEP_BYTES, patiently
+from forj.core.controls.base import Control
+from forj.core.durations import to_millis
+from forj.core.errors import (
+    DuplicatePending,
+    IdConflict,
+    InvalidOption,
+    InvalidPayload,
+    QueueUnavailable,
+)
+from forj.core.manifest import JobSpec
+from forj.core.records import Header
+from forj.drivers.protocol.jobs import Duplicate, NewJob
+from forj.drivers.protocol.rules import CHUNK_SIZE
+from forj.queues.store import CHUNK_BYTES, with_retries
 
 Stored = tuple[str, bool]  # a job's id, and whether it was there before
 
-TWIN_PATIENCE = 30.0  # for the end of a transaction that holds the same id or unique key
+DUPLICATE_TIMEOUT = 30.0  # for the end of a transaction that holds the same id or unique key
 
 
 def new_id() -> str:
-    """Time first, so that new ids are neighbours in an index; then 80 random bits."""
+    """The time and then 80 random bits, so that new ids are neighbours in a store's index."""
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
 
 
 def _new_ids() -> Iterator[str]:
-    """As `new_id`, with one call on the system for each hundred."""
+    """Ids as `new_id` makes them, with far fewer system calls. In order, they index quicker."""
     while True:
-        start, noise = new_id()[:12], os.urandom(1_000).hex()
-        for index in range(0, len(noise), 20):
-            yield start + noise[index : index + 20]
+        start = new_id()[:12]
+        for noise in sorted(os.urandom(1_000).hex(" ", 10).split()):
+            yield start + noise
 
 
-def new_jobs(kind: JobKind, terms: Terms, payloads: Iterable[object]) -> list[NewJob]:
-    """Encodes every payload, so that a bad one means that nothing is stored."""
+def new_jobs(kind: JobKind, resolved: ResolvedOptions, payloads: Iterable[object]) -> list[NewJob]:
+    """Encode every payload before any is pushed, so that a bad one means that none is stored."""
     jobs: list[NewJob] = []
     encode, max_bytes = kind.types.payload.encode, kind.manager().settings.max_payload_bytes
-    is_plain, (header, priority, delay, at) = not (kind.spec.unique or kind.spec.limits), terms
+    header, priority, delay, at = resolved
+    header = _for_queue(header, kind)
+    has_controls = _has_controls(kind.spec, header)
     for payload, job_id in zip(payloads, _new_ids(), strict=False):
         try:
-            if is_plain:
+            if has_controls:
+                jobs.append(new_job(kind, resolved, payload))
+            else:  # the same as `new_job`, written out because this loop bounds bulk throughput
                 data, secrets, _ = encode(payload, max_bytes)
                 own = replace(header, secrets=secrets) if secrets else header
-                fields = (job_id, own, data, priority, delay, at, "")
+                fields = (job_id, own, data, priority, delay, at, ())
                 jobs.append(tuple.__new__(NewJob, fields))  # quicker than its constructor
-            else:
-                jobs.append(new_job(kind, terms, payload))
         except InvalidPayload as error:
             raise InvalidPayload(f"nothing was dispatched: at index {len(jobs)}, {error}") from None
     return jobs
@@ -59,40 +69,65 @@ def new_jobs(kind: JobKind, terms: Terms, payloads: Iterable[object]) -> list[Ne
 
 def new_job(
     kind: JobKind,
-    terms: Terms,
+    resolved: ResolvedOptions,
     payload: object,
     job_id: str | None = None,
     *,
     is_step: bool = False,
 ) -> NewJob:
-    """A step ignores `unique`: its chain or batch would wait for ever on a job that was dropped."""
-    spec, (header, priority, delay, at) = kind.spec, terms
+    """Encode one job, and work out its controls.
+
+    A step ignores `unique` and `debounce`, because its chain or batch would wait for ever on a job
+    that the store had merged into another.
+    """
+    spec = kind.spec
+    header, priority, delay, at = resolved
+    header = _for_queue(header, kind)
     data, secrets, _ = kind.types.payload.encode(payload, kind.manager().settings.max_payload_bytes)
     if secrets:
         header = replace(header, secrets=secrets)
     if job_id is not None:
+        if spec.debounce:
+            raise InvalidOption(
+                f'"{spec.name}" is debounced, so dispatches share a job; give no id'
+            )
+        # The nonce tells this dispatch from another one that the caller gives the same id.
         header = replace(header, nonce=os.urandom(6).hex())
-    controls = ""
-    if spec.unique or spec.limits:
-        from forj.client.keys import limit_terms, unique_terms
+    controls: tuple[Control, ...] = ()
+    if _has_controls(spec, header):
+        from forj.client.controls import controls_of  # which loads pydantic
 
-        unique = [] if is_step else unique_terms(spec, payload, header.tenant)
-        controls = format_controls(unique + limit_terms(spec, payload, header.tenant))
+        controls = controls_of(spec, header, payload, is_step=is_step)
+        if spec.debounce and not is_step:
+            delay = to_millis(spec.debounce.quiet)
     return NewJob(job_id or new_id(), header, data, priority, delay, at, controls)
 
 
-def in_steps(jobs: list[NewJob]) -> Iterator[list[NewJob]]:
-    """As many jobs at a time as one call to a store takes."""
-    start, size, total = 0, 0, len(jobs)
+def _for_queue(header: Header, kind: JobKind) -> Header:
+    if header.tenant and not header.fifo and not kind.queue().settings.spec.fair:
+        return replace(header, fifo=True)
+    return header
+
+
+def _has_controls(spec: JobSpec, header: Header) -> bool:
+    return bool(spec.unique or spec.limits or spec.debounce or spec.expires or header.expires)
+
+
+def in_chunks(jobs: list[NewJob], max_bytes: int = CHUNK_BYTES) -> Iterator[list[NewJob]]:
+    """Split jobs into chunks that one call to a store can take.
+
+    A chunk ends at CHUNK_SIZE jobs, or once its payloads have reached `max_bytes`.
+    """
+    start, size = 0, 0
     for end, job in enumerate(jobs, 1):
         size += len(job.payload)
-        if end - start == STEP or size >= STEP_BYTES or end == total:
+        if end - start == CHUNK_SIZE or size >= max_bytes or end == len(jobs):
             yield jobs[start:end]
             start, size = end, 0
 
 
 class Dispatch:
-    """Pushes jobs of one kind, in steps."""
+    """Pushes jobs of one kind to their queue, a chunk at a time. Use it once."""
 
     def __init__(self, kind: JobKind, jobs: list[NewJob]) -> None:
         self.queue = kind.queue()
@@ -101,96 +136,80 @@ class Dispatch:
         self._stored: list[Stored] = []
 
     def send(self, connection: Connection | None = None) -> list[Stored]:
-        if not is_tracing() or not self._jobs:
-            return self.push(connection)
-        with self._span():
-            return self.push(connection)
+        with send_span(self.queue.name, self._jobs):
+            push: Push = self._push
+            if connection is not None:
+                push = join(self.queue, connection)
+            jobs = announce(self._kind, self._jobs)
+            for chunk in in_chunks(with_trace_context(jobs)):
+                try:
+                    self._confirm(chunk, push(chunk))
+                except QueueUnavailable as error:
+                    raise self._interrupted(chunk, error) from error
+        return self._stored
 
     async def send_async(self, connection: AsyncConnection | None = None) -> list[Stored]:
-        if not is_tracing() or not self._jobs:
-            return await self._push_async(connection)
-        with self._span():
-            return await self._push_async(connection)
-
-    def push(self, connection: Connection | None = None) -> list[Stored]:
-        """Send the jobs as they are, with whatever trace context they carry."""
-        push: Push = self._push_step
-        if connection is not None and self._can_join():
-            push = join(self.queue, connection)
-        for step in in_steps(self._jobs):
-            try:
-                self._confirm(step, push(step))
-            except QueueUnavailable as error:
-                raise self._interrupted(step, error) from error
+        with send_span(self.queue.name, self._jobs):
+            push: PushAsync = self._push_async
+            if connection is not None:
+                push = await join_async(self.queue, connection)
+            jobs = await announce_async(self._kind, self._jobs)
+            for chunk in in_chunks(with_trace_context(jobs)):
+                try:
+                    self._confirm(chunk, await push(chunk))
+                except QueueUnavailable as error:
+                    raise self._interrupted(chunk, error) from error
         return self._stored
 
-    async def _push_async(self, connection: AsyncConnection | None) -> list[Stored]:
-        push: PushAsync = self._push_step_async
-        if connection is not None and self._can_join():
-            push = await join_async(self.queue, connection)
-        for step in in_steps(self._jobs):
-            try:
-                self._confirm(step, await push(step))
-            except QueueUnavailable as error:
-                raise self._interrupted(step, error) from error
-        return self._stored
-
-    def _can_join(self) -> bool:
-        """A test's harness takes every job, whatever database the test has."""
-        return self._kind.manager().settings.app.wiring not in substitutes
-
-    def _push_step(self, step: list[NewJob]) -> dict[int, Duplicate]:
-        push = partial(self.queue.store.driver.push, self.queue.physical_name, step)
+    def _push(self, chunk: list[NewJob]) -> dict[int, Duplicate]:
         began = time.monotonic()
         while True:
             try:
-                return patiently(push)
-            except TwinPending as error:
-                time.sleep(_twin_pause(began, error))
+                return with_retries(self.queue.jobs.push, chunk)
+            except DuplicatePending as error:
+                time.sleep(_pause_for_duplicate(began, error))
 
-    async def _push_step_async(self, step: list[NewJob]) -> dict[int, Duplicate]:
+    async def _push_async(self, chunk: list[NewJob]) -> dict[int, Duplicate]:
         began = time.monotonic()
         while True:
             try:
-                return await self.queue.store.push(self.queue.physical_name, step)
-            except TwinPending as error:
-                await asyncio.sleep(_twin_pause(began, error))
+                return await self.queue.store.push(self.queue.physical_name, chunk)
+            except DuplicatePending as error:
+                await asyncio.sleep(_pause_for_duplicate(began, error))
 
-    @contextmanager
-    def _span(self) -> Iterator[None]:
-        from forj.client.spans import sending
-
-        with sending(self.queue, self._jobs) as self._jobs:
-            yield
-
-    def _confirm(self, step: list[NewJob], duplicates: dict[int, Duplicate]) -> None:
-        stored = [(job.id, False) for job in step]
-        for index, twin in duplicates.items():
-            stored[index] = (twin.id, self._is_duplicate(step[index], twin))
+    def _confirm(self, chunk: list[NewJob], duplicates: dict[int, Duplicate]) -> None:
+        stored = [(job.id, False) for job in chunk]
+        for index, existing in duplicates.items():
+            stored[index] = (existing.id, self._is_duplicate(chunk[index], existing))
         self._stored += stored
 
-    def _is_duplicate(self, job: NewJob, twin: Duplicate) -> bool:
-        if twin.id != job.id or twin.header is None:
-            return True  # it holds the unique key
-        # A push that was repeated after a lost reply meets its own job.
-        if twin.header.nonce == job.header.nonce:
+    def _is_duplicate(self, job: NewJob, existing: Duplicate) -> bool:
+        """Judge a job that the store has dropped. Raises if its id belongs to an unrelated job."""
+        if existing.id != job.id or existing.header is None:
+            return True  # the stored job holds the unique key, or has taken this one's payload
+        # A push that was repeated after a lost reply finds the job that it stored itself.
+        if existing.header.nonce == job.header.nonce:
             return False
-        taken = f'the id {twin.id!r} is taken in the queue "{self.queue.name}"'
-        if not self._kind.is_named(twin.header.name):
-            raise IdConflict(f'{taken} by a "{twin.header.name}" job; choose another id')
-        if twin.header.tenant != job.header.tenant:
+        taken = f'the id {existing.id!r} is taken in the queue "{self.queue.name}"'
+        if not self._kind.is_named(existing.header.name):
+            raise IdConflict(f'{taken} by a "{existing.header.name}" job; choose another id')
+        if existing.header.tenant != job.header.tenant:
             raise IdConflict(f"{taken} by a job of another tenant; put the tenant in the id")
         return True
 
-    def _interrupted(self, step: list[NewJob], cause: QueueUnavailable) -> QueueUnavailable:
+    def _interrupted(self, chunk: list[NewJob], cause: QueueUnavailable) -> QueueUnavailable:
         error = QueueUnavailable(f'cannot dispatch to the queue "{self.queue.name}": {cause}')
         error.confirmed = [job_id for job_id, _ in self._stored]
-        error.uncertain = [job.id for job in step]
+        error.uncertain = [job.id for job in chunk]
         return error
 
 
-def _twin_pause(began: float, error: TwinPending) -> float:
+def _pause_for_duplicate(began: float, error: DuplicatePending) -> float:
+    """An open transaction holds the same id or unique key, and may yet commit or roll back.
+
+    Returns the seconds to wait before pushing again, or raises once the wait has been too long.
+    """
     waited = time.monotonic() - began
-    if waited >= TWIN_PATIENCE:
+    if waited >= DUPLICATE_TIMEOUT:
         raise error
     return min(waited, 0.25) * random.uniform(0.5, 1)

@@ -1,28 +1,36 @@
-"""Handles: ask after a job that has been dispatched."""
+"""Handles: the way back to a dispatched job, for its status, progress and result."""
 
 import asyncio
 from collections.abc import Callable
 from concurrent import futures
 from functools import partial
-from typing import Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast, overload
 
+from forj.client.flows.signals import encode_signal, send_signal
 from forj.client.kinds import JobKind
-from forj.client.waiting import Wait, waiting
+from forj.client.waiting import Waiter, waiting
+from forj.core.context import current, raise_if_suspended
 from forj.core.durations import Duration, format_duration, to_seconds
-from forj.core.errors import JobCancelled, JobFailed, JobNotFound
+from forj.core.errors import InvalidOption, JobCancelled, JobFailed, JobNotFound
+from forj.core.quoting import quoted
 from forj.core.records import ENDED_STATUSES, JobRecord, Progress, Status
+from forj.core.signals import Signal
+from forj.drivers.protocol.journal import NewEntry
 from forj.queues.manager import Queue
-from forj.queues.store import patiently
+from forj.queues.store import with_retries
 
 R_co = TypeVar("R_co", covariant=True)
 T = TypeVar("T")
 
 
 class BaseHandle(Generic[R_co]):
+    """The work behind both kinds of handle. All but `_wait_async` blocks."""
+
     __slots__ = ("_kind", "_queue", "duplicate", "id")
 
     def __init__(self, kind: JobKind, queue: Queue, id: str, duplicate: bool = False) -> None:
         self.id = id
+        """The job's id. `jobs.<job>.handle(id)` gives this handle back, in any process."""
         self.duplicate = duplicate
         """Whether the dispatch found this job already stored, and so added nothing."""
         self._kind = kind
@@ -32,15 +40,13 @@ class BaseHandle(Generic[R_co]):
         return f"<{type(self).__name__} {self._kind.spec.name} {self.id!r}>"
 
     def _fetch(self) -> JobRecord:
-        queue = self._queue
-        (record,) = patiently(partial(queue.store.driver.fetch, queue.physical_name, [self.id]))
+        (record,) = with_retries(self._queue.inspector.fetch, [self.id])
         return self._check(record)
 
     def _check(self, record: JobRecord | None) -> JobRecord:
-        queue = self._queue
         if record is None:
             raise JobNotFound(
-                f'no job {self.id!r} in the queue "{queue.name}": it was never dispatched '
+                f'no job {self.id!r} in the queue "{self._queue.name}": it was never dispatched '
                 "there, or it has ended and its record has been removed"
             )
         if not self._kind.is_named(record.header.name):
@@ -50,60 +56,62 @@ class BaseHandle(Generic[R_co]):
         return record
 
     def _cancel(self) -> bool:
-        queue = self._queue
         if self._fetch().status in ENDED_STATUSES:
             return False
-        if patiently(partial(queue.store.driver.cancel, queue.physical_name, [self.id])):
+        if with_retries(self._queue.jobs.cancel, [self.id]):
             return True
-        return self._fetch().status is Status.Cancelled  # by this call, if its reply was lost
+        # If the first try's reply was lost, its repeat has found the job already cancelled.
+        return self._fetch().status is Status.Cancelled
 
-    def _unwrap(self, record: JobRecord) -> R_co:
-        if record.status is Status.Failed:
-            raise JobFailed(record.id, record.error or "no error was recorded")
-        if record.status is Status.Cancelled:
-            raise JobCancelled(f"job {record.id!r} was cancelled")
-        return cast(R_co, self._kind.types.result.decode(record.result or b"null"))
+    def _encode_signal(self, signal: Signal[Any], value: object, id: str | None) -> NewEntry:
+        if not isinstance(signal, Signal):
+            raise InvalidOption(f"signal() takes a forj.Signal, not {quoted(signal)}")
+        if context := current():
+            raise_if_suspended(context)
+        return encode_signal(self._kind, signal.name, value, id)
 
-    def _wait(self, seconds: float | None) -> JobRecord | Status:
-        """Blocks. Returns the job once it has ended, or its status when the time is up."""
-        wait = Wait(self.id, self._check)
+    def _send_signal(self, signal: NewEntry) -> bool:
+        self._fetch()  # which raises if the id is another kind of job's
+        return send_signal(self._queue, self.id, signal)
+
+    def _wait(self, seconds: float | None) -> JobRecord:
+        """Block until the job has ended or the time is up, and return it as it was last seen."""
+        waiter = Waiter(self.id, self._check)
         if seconds != 0:
-            with waiting(self._queue, wait):
-                futures.wait([wait.ended], seconds)
-        if wait.ended.done():
-            return wait.ended.result()
-        return wait.status or _ended_or_status(self._fetch())
+            with waiting(self._queue, waiter):
+                futures.wait([waiter.ended], seconds)
+        if waiter.ended.done():
+            return waiter.ended.result()
+        return waiter.last_seen() or self._fetch()
 
-    async def _wait_async(self, seconds: float | None) -> JobRecord | Status:
-        wait = Wait(self.id, self._check)
+    async def _wait_async(self, seconds: float | None) -> JobRecord:
+        waiter = Waiter(self.id, self._check)
         if seconds != 0:
-            ended = asyncio.wrap_future(wait.ended)
+            ended = asyncio.wrap_future(waiter.ended)
             try:
-                with waiting(self._queue, wait):
+                with waiting(self._queue, waiter):
                     await asyncio.wait([ended], timeout=seconds)
             finally:
                 if not ended.cancel():
-                    ended.exception()  # or asyncio would say that nobody has seen it
-        if wait.ended.done() and not wait.ended.cancelled():
-            return wait.ended.result()
-        return wait.status or _ended_or_status(await self._queue.store.call(self._fetch))
+                    ended.exception()  # or asyncio would log that it was never retrieved
+        if waiter.ended.done() and not waiter.ended.cancelled():
+            return waiter.ended.result()
+        return waiter.last_seen() or await self._queue.store.call(self._fetch)
 
-    def _outcome(self, found: JobRecord | Status, timeout: Duration | None) -> R_co:
-        if isinstance(found, Status):
-            raise self._timed_out(timeout, found)
-        return self._unwrap(found)
-
-    def _timed_out(self, timeout: Duration | None, status: Status) -> TimeoutError:
+    def _result(self, record: JobRecord, timeout: Duration | None) -> R_co:
+        """The result of a job that has been waited for, or the reason why there is none."""
+        if record.status is Status.Succeeded:
+            return cast(R_co, self._kind.types.result.decode(record.result or b"null"))
+        if record.status is Status.Failed:
+            raise JobFailed(record.id, record.error or "no error was recorded")
+        if record.status is Status.Cancelled:
+            reason = f": {record.error}" if record.has_expired else ""
+            raise JobCancelled(f"job {record.id!r} was cancelled{reason}")
         waited = format_duration(to_seconds(timeout, "timeout"))
-        hint = f'; is a worker running the queue "{self._queue.name}"?'
-        return TimeoutError(
-            f"job {self.id!r} is still {status} after {waited}"
-            + (hint if status is Status.Waiting else "")
-        )
-
-
-def _ended_or_status(record: JobRecord) -> JobRecord | Status:
-    return record if record.status in ENDED_STATUSES else record.status
+        message = f"job {self.id!r} is still {record.status} after {waited}"
+        if record.status is Status.Waiting:
+            message += f'; is a worker running the queue "{self._queue.name}"?'
+        raise TimeoutError(message)
 
 
 def _seconds(timeout: Duration | None) -> float | None:
@@ -111,45 +119,125 @@ def _seconds(timeout: Duration | None) -> float | None:
 
 
 class Handle(BaseHandle[R_co]):
-    """A dispatched job, for async code."""
+    """A dispatched job, for async code. Its type parameter is the job's result.
+
+        handle = await jobs.reports_generate.dispatch(request)
+        report = await handle.result(timeout="1m")
+
+    Every method asks the store. It raises `JobNotFound` once retention has removed the job, and
+    `QueueUnavailable` if the store cannot be reached.
+    """
 
     __slots__ = ()
 
     async def status(self) -> Status:
+        """Whether the job is Waiting, Scheduled, Running, Succeeded, Failed or Cancelled."""
         return (await self._call(self._fetch)).status
 
     async def result(self, timeout: Duration | None = None) -> R_co:
-        """Wait for the result. Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
-        return self._outcome(await self._wait_async(_seconds(timeout)), timeout)
+        """Wait for the job to end, and return what its handler returned.
+
+        Args:
+            timeout: How long to wait. None waits for ever, and 0 only looks.
+
+        Raises:
+            JobFailed: The job has failed, and has no retries left.
+            JobCancelled: The job was cancelled, or has expired.
+            TimeoutError: The job has not ended in time. It is not cancelled, and may still run.
+        """
+        return self._result(await self._wait_async(_seconds(timeout)), timeout)
 
     async def progress(self) -> Progress | None:
-        """What the handler last gave `ctx.progress`, as `done` and `total`."""
+        """What the handler last gave `ctx.progress`, as `done` and `total`; or None."""
         return (await self._call(self._fetch)).progress
 
     async def cancel(self) -> bool:
-        """Cancel the job, or ask its worker to. False if it had already ended."""
+        """Cancel the job. Returns False if it had already ended.
+
+        If it is running, its worker tells the handler to stop within about a second.
+        """
         return await self._call(self._cancel)
+
+    @overload
+    async def signal(self, signal: Signal[None], *, id: str | None = None) -> bool: ...
+    @overload
+    async def signal(self, signal: Signal[T], value: T, *, id: str | None = None) -> bool: ...
+
+    async def signal(
+        self, signal: Signal[Any], value: object = None, *, id: str | None = None
+    ) -> bool:
+        """Send a signal to a workflow. It is kept until the workflow waits for it.
+
+            await jobs.orders_fulfil.handle("order-1").signal(APPROVAL, Approval(by="ops"))
+
+        If a signal of this kind with the same `id` came before, it adds nothing, and returns False.
+
+        Raises:
+            JobEnded: The workflow has succeeded, has failed or was cancelled.
+            InvalidOption: The job does not declare this signal.
+            InvalidPayload: The value does not fit the signal's type.
+        """
+        return await self._call(partial(self._send_signal, self._encode_signal(signal, value, id)))
 
     def _call(self, function: Callable[[], T]) -> "asyncio.Future[T]":
         return self._queue.store.call(function)
 
 
 class SyncHandle(BaseHandle[R_co]):
-    """A dispatched job, for blocking code."""
+    """A dispatched job, for blocking code. Its type parameter is the job's result.
+
+        handle = jobs.reports_generate.dispatch(request)
+        report = handle.result(timeout="1m")
+
+    Every method asks the store. It raises `JobNotFound` once retention has removed the job, and
+    `QueueUnavailable` if the store cannot be reached.
+    """
 
     __slots__ = ()
 
     def status(self) -> Status:
+        """Whether the job is Waiting, Scheduled, Running, Succeeded, Failed or Cancelled."""
         return self._fetch().status
 
     def result(self, timeout: Duration | None = None) -> R_co:
-        """Wait for the result. Raises `JobFailed`, `JobCancelled` or `TimeoutError`."""
-        return self._outcome(self._wait(_seconds(timeout)), timeout)
+        """Wait for the job to end, and return what its handler returned.
+
+        Args:
+            timeout: How long to wait. None waits for ever, and 0 only looks.
+
+        Raises:
+            JobFailed: The job has failed, and has no retries left.
+            JobCancelled: The job was cancelled, or has expired.
+            TimeoutError: The job has not ended in time. It is not cancelled, and may still run.
+        """
+        return self._result(self._wait(_seconds(timeout)), timeout)
 
     def progress(self) -> Progress | None:
-        """What the handler last gave `ctx.progress`, as `done` and `total`."""
+        """What the handler last gave `ctx.progress`, as `done` and `total`; or None."""
         return self._fetch().progress
 
     def cancel(self) -> bool:
-        """Cancel the job, or ask its worker to. False if it had already ended."""
+        """Cancel the job. Returns False if it had already ended.
+
+        If it is running, its worker tells the handler to stop within about a second.
+        """
         return self._cancel()
+
+    @overload
+    def signal(self, signal: Signal[None], *, id: str | None = None) -> bool: ...
+    @overload
+    def signal(self, signal: Signal[T], value: T, *, id: str | None = None) -> bool: ...
+
+    def signal(self, signal: Signal[Any], value: object = None, *, id: str | None = None) -> bool:
+        """Send a signal to a workflow. It is kept until the workflow waits for it.
+
+            jobs.orders_fulfil.handle("order-1").signal(APPROVAL, Approval(by="ops"))
+
+        If a signal of this kind with the same `id` came before, it adds nothing, and returns False.
+
+        Raises:
+            JobEnded: The workflow has succeeded, has failed or was cancelled.
+            InvalidOption: The job does not declare this signal.
+            InvalidPayload: The value does not fit the signal's type.
+        """
+        return self._send_signal(self._encode_signal(signal, value, id))

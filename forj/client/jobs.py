@@ -1,49 +1,37 @@
-"""A job as a client's attribute: the typed way to dispatch it."""
+"""A job with a payload, as an attribute of a client: `jobs.emails_welcome`. A dispatch begins here.
+
+For a job with plain arguments it begins in the generated client: see `argument_jobs`.
+"""
 
 from collections.abc import Iterable
-from typing import Generic, TypeVar, Unpack
+from typing import Unpack
 
+from forj.client.base_jobs import AsyncBaseJob, BaseJob, P_contra, R_co, SyncBaseJob
 from forj.client.connections import AsyncConnection, Connection
-from forj.client.dispatch import Dispatch, new_job, new_jobs
 from forj.client.handles import Handle, SyncHandle
-from forj.client.kinds import JobKind
-from forj.client.options import BulkOptions, DispatchOptions, Terms, resolve_terms
+from forj.client.options import BulkOptions, DispatchOptions
 from forj.client.steps import Step
-from forj.core.bounds import check_key
-
-P_contra = TypeVar("P_contra", contravariant=True)
-R_co = TypeVar("R_co", covariant=True)
 
 
-class BaseJob(Generic[P_contra, R_co]):
-    def __init__(self, kind: JobKind) -> None:
-        self._kind = kind
-        self._declared_terms = resolve_terms(kind.spec, {})
-
-    def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self.name}>"
-
-    @property
-    def name(self) -> str:
-        return self._kind.spec.name
-
+class _PayloadJob(BaseJob[P_contra, R_co]):
     def step(self, payload: P_contra, **options: Unpack[BulkOptions]) -> Step[R_co]:
-        """This job, for a chain or a batch. Nothing is dispatched yet."""
-        return Step(self._kind, new_job(self._kind, self._terms(options), payload, is_step=True))
+        """Prepare this job for a chain, a batch or `on_commit`. Nothing is stored yet.
 
-    def _terms(self, options: BulkOptions) -> Terms:
-        return resolve_terms(self._kind.spec, options) if options else self._declared_terms
+            jobs.chain(jobs.reports_generate.step(request, tenant="acme"))
 
-    def _one(self, payload: object, options: DispatchOptions) -> Dispatch:
-        if (job_id := options.pop("id", None)) is not None:
-            job_id = check_key(job_id, "id")
-        return Dispatch(self._kind, [new_job(self._kind, self._terms(options), payload, job_id)])
+        It takes the options of `dispatch`, except `id` and `connection`. In a chain or a batch,
+        the job keeps its limits and ignores `unique` and `debounce`.
 
-    def _many(self, payloads: Iterable[object], options: BulkOptions) -> Dispatch:
-        return Dispatch(self._kind, new_jobs(self._kind, self._terms(options), payloads))
+        Raises:
+            InvalidPayload: The payload does not fit its type, or is too large.
+            InvalidOption: An option is unknown, or has a bad value.
+        """
+        return self._step(payload, options)
 
 
-class Job(BaseJob[P_contra, R_co]):
+class Job(_PayloadJob[P_contra, R_co], AsyncBaseJob[P_contra, R_co]):
+    """One of the app's jobs, for async code."""
+
     async def dispatch(
         self,
         payload: P_contra,
@@ -51,10 +39,38 @@ class Job(BaseJob[P_contra, R_co]):
         connection: AsyncConnection | None = None,
         **options: Unpack[DispatchOptions],
     ) -> Handle[R_co]:
-        """Store a job. It will run once this returns, or once `connection` commits."""
-        dispatch = self._one(payload, options)
-        (stored,) = await dispatch.send_async(connection)
-        return Handle(self._kind, dispatch.queue, *stored)
+        """Store a job for a worker to run, and return its handle.
+
+            handle = await jobs.emails_welcome.dispatch(welcome, delay="5m", tenant="acme")
+            receipt = await handle.result(timeout=30)
+
+        A duration is seconds, a `timedelta`, or text such as "30s". An option that is None counts
+        as left out.
+
+        Args:
+            payload: What the handler gets as its `payload`.
+            connection: A connection or session of the queue's Postgres database. The job is then
+                stored in its transaction, and runs only if that commits.
+            delay: Run no sooner than this duration from now.
+            at: Run no sooner than this `datetime`, which needs a time zone. Not with `delay`.
+            expires: Cancel the job if it has not started this long after it fell due.
+            id: The job's id. While the queue remembers it, another dispatch with this id adds
+                nothing, and its handle has `duplicate` set.
+            priority: From 0 (first) to 99. This and the next three override `@forj.job`.
+            retries: How many attempts may follow the first.
+            backoff: The first retry's delay, or a `forj.Backoff`.
+            timeout: How long one attempt may take; 0 means no limit.
+            tenant: Whose job it is. Unique keys and limits count for each tenant apart.
+            metadata: Text by text keys, for the handler's `ctx.metadata` and for operators.
+
+        Raises:
+            InvalidPayload: The payload does not fit its type, or is too large.
+            InvalidOption: An option is unknown, or has a bad value.
+            IdConflict: `id` belongs to a job with another name or tenant.
+            QueueUnavailable: The store cannot be reached. The job may or may not be stored.
+            ConfigError: A setting is wrong, or `connection` is to another database.
+        """
+        return await self._dispatch(payload, connection, options)
 
     async def dispatch_many(
         self,
@@ -63,19 +79,24 @@ class Job(BaseJob[P_contra, R_co]):
         connection: AsyncConnection | None = None,
         **options: Unpack[BulkOptions],
     ) -> list[Handle[R_co]]:
-        """Store a job for each payload. If the store fails midway, the error says which are in."""
-        dispatch = self._many(payloads, options)
-        return [
-            Handle(self._kind, dispatch.queue, *job)
-            for job in await dispatch.send_async(connection)
-        ]
+        """Store a job for each payload, and return their handles in the same order.
 
-    def handle(self, job_id: str) -> Handle[R_co]:
-        """The handle of a job that was dispatched earlier, perhaps by another process."""
-        return Handle(self._kind, self._kind.queue(), check_key(job_id, "job_id"))
+            handles = await jobs.emails_welcome.dispatch_many(welcomes, priority=80)
+
+        It takes the options of `dispatch`, except `id`, and applies them to every job.
+
+        Raises:
+            InvalidPayload: A payload is bad. All are checked first, so none has been stored.
+            InvalidOption: An option is unknown, or has a bad value.
+            QueueUnavailable: The store cannot be reached. Jobs are stored 1,000 at a time, so the
+                error lists the ids that are `confirmed`, and those that are `uncertain`.
+        """
+        return await self._dispatch_many(payloads, connection, options)
 
 
-class SyncJob(BaseJob[P_contra, R_co]):
+class SyncJob(_PayloadJob[P_contra, R_co], SyncBaseJob[P_contra, R_co]):
+    """One of the app's jobs, for blocking code."""
+
     def dispatch(
         self,
         payload: P_contra,
@@ -83,10 +104,38 @@ class SyncJob(BaseJob[P_contra, R_co]):
         connection: Connection | None = None,
         **options: Unpack[DispatchOptions],
     ) -> SyncHandle[R_co]:
-        """Store a job. It will run once this returns, or once `connection` commits."""
-        dispatch = self._one(payload, options)
-        (stored,) = dispatch.send(connection)
-        return SyncHandle(self._kind, dispatch.queue, *stored)
+        """Store a job for a worker to run, and return its handle.
+
+            handle = jobs.emails_welcome.dispatch(welcome, delay="5m", tenant="acme")
+            receipt = handle.result(timeout=30)
+
+        A duration is seconds, a `timedelta`, or text such as "30s". An option that is None counts
+        as left out.
+
+        Args:
+            payload: What the handler gets as its `payload`.
+            connection: A connection or session of the queue's Postgres database. The job is then
+                stored in its transaction, and runs only if that commits.
+            delay: Run no sooner than this duration from now.
+            at: Run no sooner than this `datetime`, which needs a time zone. Not with `delay`.
+            expires: Cancel the job if it has not started this long after it fell due.
+            id: The job's id. While the queue remembers it, another dispatch with this id adds
+                nothing, and its handle has `duplicate` set.
+            priority: From 0 (first) to 99. This and the next three override `@forj.job`.
+            retries: How many attempts may follow the first.
+            backoff: The first retry's delay, or a `forj.Backoff`.
+            timeout: How long one attempt may take; 0 means no limit.
+            tenant: Whose job it is. Unique keys and limits count for each tenant apart.
+            metadata: Text by text keys, for the handler's `ctx.metadata` and for operators.
+
+        Raises:
+            InvalidPayload: The payload does not fit its type, or is too large.
+            InvalidOption: An option is unknown, or has a bad value.
+            IdConflict: `id` belongs to a job with another name or tenant.
+            QueueUnavailable: The store cannot be reached. The job may or may not be stored.
+            ConfigError: A setting is wrong, or `connection` is to another database.
+        """
+        return self._dispatch(payload, connection, options)
 
     def dispatch_many(
         self,
@@ -95,22 +144,26 @@ class SyncJob(BaseJob[P_contra, R_co]):
         connection: Connection | None = None,
         **options: Unpack[BulkOptions],
     ) -> list[SyncHandle[R_co]]:
-        """Store a job for each payload. If the store fails midway, the error says which are in."""
-        dispatch = self._many(payloads, options)
-        return [
-            SyncHandle(self._kind, dispatch.queue, job_id, is_twin)
-            for job_id, is_twin in dispatch.send(connection)
-        ]
+        """Store a job for each payload, and return their handles in the same order.
 
-    def handle(self, job_id: str) -> SyncHandle[R_co]:
-        """The handle of a job that was dispatched earlier, perhaps by another process."""
-        return SyncHandle(self._kind, self._kind.queue(), check_key(job_id, "job_id"))
+            handles = jobs.emails_welcome.dispatch_many(welcomes, priority=80)
+
+        It takes the options of `dispatch`, except `id`, and applies them to every job.
+
+        Raises:
+            InvalidPayload: A payload is bad. All are checked first, so none has been stored.
+            InvalidOption: An option is unknown, or has a bad value.
+            QueueUnavailable: The store cannot be reached. Jobs are stored 1,000 at a time, so the
+                error lists the ids that are `confirmed`, and those that are `uncertain`.
+        """
+        return self._dispatch_many(payloads, connection, options)
 
 
 class BareJob(Job[None, R_co]):
-    """A job without a payload."""
+    """A job without a payload, for async code."""
 
     def step(self, payload: None = None, **options: Unpack[BulkOptions]) -> Step[R_co]:
+        """Prepare this job for a chain, a batch or `on_commit`. See `Job.step`."""
         return super().step(payload, **options)
 
     async def dispatch(
@@ -120,13 +173,21 @@ class BareJob(Job[None, R_co]):
         connection: AsyncConnection | None = None,
         **options: Unpack[DispatchOptions],
     ) -> Handle[R_co]:
+        """Store a job for a worker to run, and return its handle.
+
+            handle = await jobs.reports_nightly.dispatch(delay="5m")
+
+        The options are `delay`, `at`, `expires`, `id`, `priority`, `retries`, `backoff`, `timeout`,
+        `tenant` and `metadata`. `Job.dispatch` explains them, and what is raised.
+        """
         return await super().dispatch(payload, connection=connection, **options)
 
 
 class SyncBareJob(SyncJob[None, R_co]):
-    """A job without a payload."""
+    """A job without a payload, for blocking code."""
 
     def step(self, payload: None = None, **options: Unpack[BulkOptions]) -> Step[R_co]:
+        """Prepare this job for a chain, a batch or `on_commit`. See `SyncJob.step`."""
         return super().step(payload, **options)
 
     def dispatch(
@@ -136,4 +197,11 @@ class SyncBareJob(SyncJob[None, R_co]):
         connection: Connection | None = None,
         **options: Unpack[DispatchOptions],
     ) -> SyncHandle[R_co]:
+        """Store a job for a worker to run, and return its handle.
+
+            handle = jobs.reports_nightly.dispatch(delay="5m")
+
+        The options are `delay`, `at`, `expires`, `id`, `priority`, `retries`, `backoff`, `timeout`,
+        `tenant` and `metadata`. `SyncJob.dispatch` explains them, and what is raised.
+        """
         return super().dispatch(payload, connection=connection, **options)

@@ -2,17 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
+from forj.client.tracing import stand_in_ids
 from forj.core.outcomes import describe
 from forj.core.records import Header
 from forj.core.tracebacks import format_traceback
-from forj.drivers.protocol import NewJob
-from forj.queues.manager import Queue
+from forj.drivers.protocol.jobs import NewJob
 
 Attributes = dict[str, str | int]
 
@@ -23,38 +22,51 @@ _tracer = trace.get_tracer("forj")
 
 
 @contextmanager
-def sending(queue: Queue, jobs: list[NewJob]) -> Iterator[list[NewJob]]:
-    """The span of a dispatch. It yields the jobs with its context in their headers."""
-    attributes = _attributes("send", queue.name, jobs[0].header.name)
+def sending(queue: str, jobs: list[NewJob]) -> Iterator[None]:
+    """The span of a dispatch."""
+    attributes = _attributes("send", queue, jobs[0].header.name)
     if len(jobs) == 1:
         attributes |= _message_attributes(jobs[0].id, jobs[0].payload)
     else:
         attributes["messaging.batch.message_count"] = len(jobs)
-    span = _tracer.start_span(f"send {queue.name}", None, trace.SpanKind.PRODUCER, attributes)
+    span = _tracer.start_span(f"send {queue}", None, trace.SpanKind.PRODUCER, attributes)
     with as_current(span):
         try:
-            yield with_current_context(jobs)
+            yield
         except Exception as error:
             mark_failed(span, describe(error), error)
             raise
 
 
-def with_current_context(jobs: list[NewJob]) -> list[NewJob]:
+def current_context() -> dict[str, str]:
+    """The current span, as W3C's headers."""
     carrier: dict[str, str] = {}
     _W3C.inject(carrier)
-    # Jobs that share a header still do, so that it is encoded once.
-    headers = {id(job.header): job.header for job in jobs}
-    traced = {key: replace(header, trace=carrier or None) for key, header in headers.items()}
-    return [job._replace(header=traced[id(job.header)]) for job in jobs]
+    return carrier
 
 
-def start_processing(queue: str, job_id: str, header: Header, payload: bytes) -> trace.Span:
-    """A trace of its own, linked to the dispatch: a retry may come days after that has ended."""
+def start_processing(
+    queue: str, job_id: str, header: Header, payload: bytes, *, is_workflow: bool
+) -> trace.Span:
+    """The span of an attempt. It begins a trace of its own, with a link to the dispatch, because
+    a retry may come days after the dispatch's trace has ended.
+
+    But one trace spans a workflow: its attempts, and its steps', are children of their dispatches.
+    """
     attributes = _attributes("process", queue, header.name) | _message_attributes(job_id, payload)
     origin = trace.get_current_span(_W3C.extract(header.trace or {})).get_span_context()
-    links = [trace.Link(origin)] if origin.is_valid else []
+    links, parent = [trace.Link(origin)] if origin.is_valid else [], Context()
+    if is_workflow and not origin.is_valid:
+        origin = _stand_in_for_dispatch(queue, job_id, header)
+    if is_workflow or "flow" in (header.follow_up or {}):
+        parent = trace.set_span_in_context(trace.NonRecordingSpan(origin), parent)
     kind = trace.SpanKind.CONSUMER
-    return _tracer.start_span(f"process {queue}", Context(), kind, attributes, links)
+    return _tracer.start_span(f"process {queue}", parent, kind, attributes, links)
+
+
+def _stand_in_for_dispatch(queue: str, job_id: str, header: Header) -> trace.SpanContext:
+    trace_id, span_id = (int(each, 16) for each in stand_in_ids(queue, job_id, header))
+    return trace.SpanContext(trace_id, span_id, True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
 
 
 def as_current(span: trace.Span) -> AbstractContextManager[trace.Span]:

@@ -5,17 +5,25 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from forj.client.kinds import JobKind
-from forj.core.controls import RELAY
+from forj.core.controls.continuation import CONTINUES
 from forj.core.errors import InvalidOption
 from forj.core.quoting import quoted
-from forj.drivers.protocol import NewJob
+from forj.drivers.protocol.jobs import NewJob
 
 R_co = TypeVar("R_co", covariant=True)
 
 
+class BatchMember(Generic[R_co]):
+    """A step or a chain. With this base, a type checker finds the result of a list of both."""
+
+
 @dataclass(frozen=True, repr=False)
-class Step(Generic[R_co]):
-    """Make one with `jobs.<job>.step(payload)`."""
+class Step(BatchMember[R_co]):
+    """A job with its payload and options, which has not been dispatched.
+
+    Make one with `jobs.<job>.step(payload)`, and give it to `jobs.chain`, `jobs.batch` or
+    `on_commit`. Its type parameter is the job's result.
+    """
 
     _kind: JobKind
     _job: NewJob
@@ -32,12 +40,15 @@ def check_step(step: object, what: str) -> Step[Any]:
     return step
 
 
-def placed(job: NewJob, job_id: str, follow_up: Mapping[str, Any] | None = None) -> NewJob:
-    """Give a step's job its id, and what is to follow its ending."""
+def as_step(job: NewJob, job_id: str, follow_up: Mapping[str, Any] | None = None) -> NewJob:
+    """Give a step's job its id, and say in its header which chain or batch waits for it.
+
+    With a `follow_up`, the store records a `Continuation` when the job ends.
+    """
     if not follow_up:
         return job._replace(id=job_id)
     return job._replace(
         id=job_id,
         header=replace(job.header, follow_up=follow_up),
-        controls=",".join(filter(None, [job.controls, str(RELAY)])),
+        controls=(*job.controls, CONTINUES),
     )

@@ -1,7 +1,7 @@
-"""Waits for jobs to end. One thread looks after all of a store's waiters, with a few small reads.
+"""Waits for jobs to end. One thread for each store polls on behalf of all who wait.
 
-While they are few, it reads their jobs' states. While they are many, it reads which jobs have ended
-since its last look, so that waiting costs the same for any number.
+While few jobs are awaited, it reads the state of each. While many are, it reads which jobs have
+ended since its last poll, so that waiting costs the same for any number.
 """
 
 import copy
@@ -11,32 +11,40 @@ import weakref
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
-from functools import partial
+from dataclasses import replace
 
 from forj.core.forks import after_fork, notice_fork
-from forj.core.records import ENDED_STATUSES, JobRecord, State, Status, status_of
-from forj.drivers.browsing import ById, InState
-from forj.drivers.protocol import PAGE, STEP, Driver
+from forj.core.records import ENDED_STATES, ENDED_STATUSES, JobRecord, Status, status_of
+from forj.drivers.protocol.inspection import ById, Inspector, InState
+from forj.drivers.protocol.rules import CHUNK_SIZE, PAGE_SIZE
 from forj.queues.manager import Queue
-from forj.queues.store import Store, patiently
+from forj.queues.store import Store, with_retries
 
-_ENDED: tuple[State, ...] = ("succeeded", "failed", "cancelled")
 _FEW = 100
 _SHORTEST_PAUSE = 0.002
 _LONGEST_PAUSE = 0.025
-_COMMIT_LAG = 100  # milliseconds by which an ending may show later than its time says
-_FULL_LOOK_INTERVAL = 2.0  # for the jobs that have been deleted, or that showed later still
+# A job's end time is taken before its commit, so it may show up this many milliseconds late.
+_COMMIT_LAG = 100
+# With many waiters, each job is still read this often, in case it was deleted or came later still.
+_FULL_POLL_INTERVAL = 2.0
 _IDLE_THREAD_LIFE = 10.0
 
 
-class Wait:
-    """One caller's. `check` raises unless the record, which may be None, is of the right job."""
+class Waiter:
+    """One caller's wait. `check` raises unless the record, which may be None, is the right job."""
 
     def __init__(self, job_id: str, check: Callable[[JobRecord | None], JobRecord]) -> None:
         self.id = job_id
         self.ended: Future[JobRecord] = Future()
-        self.status: Status | None = None  # as last seen
+        self.status: Status | None = None  # from the latest poll, which reads no whole record
+        self._record: JobRecord | None = None
         self._check = check
+
+    def last_seen(self) -> JobRecord | None:
+        """What to report at a timeout, so that many timeouts at once cost no read each."""
+        if self._record and self.status:
+            return replace(self._record, status=self.status)
+        return self._record
 
     def see(self, found: JobRecord | None) -> None:
         try:
@@ -44,7 +52,7 @@ class Wait:
         except Exception as error:
             self.fail(error)
             return
-        self.status = record.status
+        self._record, self.status = record, None
         if record.status in ENDED_STATUSES:
             with suppress(InvalidStateError):  # its caller has given up
                 self.ended.set_result(record)
@@ -55,142 +63,135 @@ class Wait:
 
 
 @contextmanager
-def waiting(queue: Queue, wait: Wait) -> Iterator[None]:
-    """Meanwhile, `wait.ended` is set once its job has ended."""
+def waiting(queue: Queue, waiter: Waiter) -> Iterator[None]:
+    """Poll for the waiter's job during the block, and set `waiter.ended` when it ends."""
     notice_fork()
-    watcher = _watchers.get(queue.store) or _watchers.setdefault(
-        queue.store, _Watcher(queue.store.driver)
-    )
-    watcher.add(queue.physical_name, wait)
+    poller = _pollers.get(queue.store) or _pollers.setdefault(queue.store, _Poller())
+    poller.add(queue, waiter)
     try:
         yield
     finally:
-        watcher.remove(queue.physical_name, wait)
+        poller.remove(queue, waiter)
 
 
-class _Line:
-    """The waits for one queue's jobs. Only the watcher's thread looks."""
+class _QueueWaiters:
+    """The waiters for one queue's jobs. Only the poller's thread calls its methods."""
 
-    def __init__(self, driver: Driver, queue: str) -> None:
-        self.waits: dict[str, tuple[Wait, ...]] = {}  # by id
+    def __init__(self, inspector: Inspector) -> None:
+        self.by_id: dict[str, tuple[Waiter, ...]] = {}
         self.new_ids: set[str] = set()
-        self._driver, self._queue = driver, queue
-        self._looked_at = 0  # by the store's clock
-        self._full_look_at = 0.0
+        self._inspector = inspector
+        self._polled_at = 0  # by the store's clock
+        self._full_poll_at = 0.0
 
-    def read(self, ids: Collection[str]) -> None:
-        """Give these jobs' waits their records."""
+    def serve(self, new_ids: set[str], *, is_poll_due: bool) -> None:
+        """Read the jobs that have just got a waiter, and poll for the others if it is time."""
+        try:
+            self._deliver(new_ids)
+            if is_poll_due and len(self.by_id) > len(new_ids):
+                self._deliver(self._poll())
+        except Exception as error:
+            for waiters in list(self.by_id.values()):
+                for waiter in waiters:
+                    waiter.fail(copy.copy(error))
+
+    def _deliver(self, ids: Collection[str]) -> None:
+        """Fetch these jobs, and show each to its waiters."""
         wanted = list(ids)
-        for page in (wanted[start : start + PAGE] for start in range(0, len(wanted), PAGE)):
-            records = patiently(partial(self._driver.fetch, self._queue, page))
-            for job_id, record in zip(page, records, strict=True):
-                for wait in self.waits.get(job_id, ()):
-                    wait.see(record)
+        for start in range(0, len(wanted), PAGE_SIZE):
+            page = wanted[start : start + PAGE_SIZE]
+            for job_id, record in zip(page, with_retries(self._inspector.fetch, page), strict=True):
+                for waiter in self.by_id.get(job_id, ()):
+                    waiter.see(record)
 
-    def look(self) -> None:
-        is_full = len(self.waits) <= _FEW or time.monotonic() >= self._full_look_at
-        ended = None if is_full else self._ended_lately()
-        self.read(self._ended_or_gone() if ended is None else ended)
-
-    def _ended_lately(self) -> list[str] | None:
-        """None if more have ended than one page holds."""
+    def _poll(self) -> Collection[str]:
+        """The ids of the awaited jobs that have ended."""
+        if len(self.by_id) <= _FEW or time.monotonic() >= self._full_poll_at:
+            return self._poll_each()
         ids, times = [], []
-        for state in _ENDED:
-            path = InState(state, self._looked_at - _COMMIT_LAG)
-            rows, cursor, now = patiently(
-                partial(self._driver.browse, self._queue, path, (), None, STEP)
-            )
-            if cursor is not None:
-                return None
-            ids += [row.id for row in rows if row.id in self.waits]
+        for state in ENDED_STATES:
+            path = InState(state, self._polled_at - _COMMIT_LAG)
+            rows, cursor, now = with_retries(self._inspector.browse, path, (), None, CHUNK_SIZE)
+            if cursor is not None:  # more have ended than one page holds
+                return self._poll_each()
+            ids += [row.id for row in rows if row.id in self.by_id]
             times.append(now)
-        self._looked_at = min(times)
+        self._polled_at = min(times)
         return ids
 
-    def _ended_or_gone(self) -> set[str]:
-        ids, times = list(self.waits), []
-        over = set(ids)
-        for start in range(0, len(ids), STEP):
-            path = ById(tuple(ids[start : start + STEP]))
-            rows, _, now = patiently(
-                partial(self._driver.browse, self._queue, path, (), None, STEP)
-            )
+    def _poll_each(self) -> set[str]:
+        """Read every awaited job's state. This also finds those that have been deleted."""
+        ids, times = list(self.by_id), []
+        ended_or_gone = set(ids)
+        for start in range(0, len(ids), CHUNK_SIZE):
+            path = ById(tuple(ids[start : start + CHUNK_SIZE]))
+            rows, _, now = with_retries(self._inspector.browse, path, (), None, CHUNK_SIZE)
             times.append(now)
-            for row in (row for row in rows if row.state not in _ENDED):
-                over.discard(row.id)
-                for wait in self.waits.get(row.id, ()):
-                    wait.status = wait.status and status_of(row.state, is_due=row.due_at <= now)
-        self._looked_at = min(times, default=self._looked_at)
-        self._full_look_at = time.monotonic() + _FULL_LOOK_INTERVAL
-        return over
+            for row in rows:
+                if row.state not in ENDED_STATES:
+                    ended_or_gone.discard(row.id)
+                    for waiter in self.by_id.get(row.id, ()):
+                        waiter.status = status_of(row.state, is_due=row.due_at <= now)
+        self._polled_at = min(times, default=self._polled_at)
+        self._full_poll_at = time.monotonic() + _FULL_POLL_INTERVAL
+        return ended_or_gone
 
 
-class _Watcher:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+class _Poller:
+    """One store's thread. It starts with the first waiter, and ends when it has been idle."""
+
+    def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._lines: dict[str, _Line] = {}
+        self._queues: dict[str, _QueueWaiters] = {}
         self._woken = threading.Event()
         self._has_thread = False
 
-    def add(self, queue: str, wait: Wait) -> None:
+    def add(self, queue: Queue, waiter: Waiter) -> None:
         with self._lock:
-            line = self._lines.get(queue) or _Line(self._driver, queue)
-            self._lines[queue] = line
-            line.waits[wait.id] = (*line.waits.get(wait.id, ()), wait)
-            line.new_ids.add(wait.id)
+            waiters = self._queues.setdefault(queue.physical_name, _QueueWaiters(queue.inspector))
+            waiters.by_id[waiter.id] = (*waiters.by_id.get(waiter.id, ()), waiter)
+            waiters.new_ids.add(waiter.id)
             if not self._has_thread:
-                threading.Thread(target=self._watch, name="forj-results", daemon=True).start()
+                threading.Thread(target=self._run, name="forj-results", daemon=True).start()
                 self._has_thread = True
         self._woken.set()
 
-    def remove(self, queue: str, wait: Wait) -> None:
+    def remove(self, queue: Queue, waiter: Waiter) -> None:
         with self._lock:
-            line = self._lines[queue]
-            if others := tuple(each for each in line.waits[wait.id] if each is not wait):
-                line.waits[wait.id] = others
-            else:
-                del line.waits[wait.id]
-            if not line.waits:
-                del self._lines[queue]
+            by_id = self._queues[queue.physical_name].by_id
+            by_id[waiter.id] = tuple(each for each in by_id[waiter.id] if each is not waiter)
+            if not by_id[waiter.id]:
+                del by_id[waiter.id]
+            if not by_id:
+                del self._queues[queue.physical_name]
 
-    def _watch(self) -> None:
-        """Looks come quickly after a new waiter, since most jobs are short, and then slow down."""
-        pause, look_at = _SHORTEST_PAUSE, 0.0
+    def _run(self) -> None:
+        """Polls come quickly after a new waiter, since most jobs are short, and then slow down."""
+        pause, poll_at = _SHORTEST_PAUSE, 0.0
         while True:
-            timeout = max(look_at - time.monotonic(), 0) if self._lines else _IDLE_THREAD_LIFE
+            timeout = max(poll_at - time.monotonic(), 0) if self._queues else _IDLE_THREAD_LIFE
             was_woken = self._woken.wait(timeout)
             self._woken.clear()
             with self._lock:
-                lines = {line: line.new_ids for line in self._lines.values()}
-                for line in lines:
-                    line.new_ids = set()
-                if not lines and not was_woken and timeout == _IDLE_THREAD_LIFE:
+                queues = {waiters: waiters.new_ids for waiters in self._queues.values()}
+                for waiters in queues:
+                    waiters.new_ids = set()
+                if not queues and not was_woken and timeout == _IDLE_THREAD_LIFE:
                     self._has_thread = False
                     return
             began = time.monotonic()
-            is_due = began >= look_at
-            for line, new_ids in lines.items():
-                _serve(line, new_ids, looks=is_due)
+            is_due = began >= poll_at
+            for waiters, new_ids in queues.items():
+                waiters.serve(new_ids, is_poll_due=is_due)
             now = time.monotonic()
             if is_due:
                 pause = min(pause * 1.5, _LONGEST_PAUSE)
-                look_at = now + max(pause, min(now - began, 1.0))  # it rests as long as it worked
-            if was_woken and sum(len(line.waits) for line in lines) <= _FEW:
+                # Rest for as long as the poll took, so that a slow store is not kept busy.
+                poll_at = now + max(pause, min(now - began, 1.0))
+            if was_woken and sum(len(waiters.by_id) for waiters in queues) <= _FEW:
                 pause = _SHORTEST_PAUSE
-                look_at = min(look_at, now + pause)
+                poll_at = min(poll_at, now + pause)
 
 
-def _serve(line: _Line, new_ids: set[str], *, looks: bool) -> None:
-    try:
-        line.read(new_ids)
-        if looks and len(line.waits) > len(new_ids):
-            line.look()
-    except Exception as error:
-        for waits in list(line.waits.values()):
-            for wait in waits:
-                wait.fail(copy.copy(error))
-
-
-_watchers: "weakref.WeakKeyDictionary[Store, _Watcher]" = weakref.WeakKeyDictionary()
-after_fork(_watchers.clear)
+_pollers: "weakref.WeakKeyDictionary[Store, _Poller]" = weakref.WeakKeyDictionary()
+after_fork(_pollers.clear)

@@ -1,10 +1,11 @@
-"""How the `forj` command starts an app's own script."""
+"""How the `forj` command starts other processes, above all an app's own `bin/app`."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
-from forj.codegen.project import AppConfig, Project
+from forj.codegen.config.project import AppConfig, Project
 from forj.core.errors import ConfigError
 
 
@@ -16,6 +17,21 @@ def app_command(project: Project, app: AppConfig, *arguments: str) -> list[str]:
 
 
 def app_environment() -> dict[str, str]:
-    """Where the script finds no virtual environment, its `python3` should be this one."""
+    """Puts this Python first on PATH, for a script that finds no virtual environment."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)])
     return {**os.environ, "PATH": path}
+
+
+def run_captured(
+    command: list[str], project: Project, environment: dict[str, str]
+) -> subprocess.CompletedProcess[str]:
+    """Run a command in the project's root, with no input, and keep its output."""
+    return subprocess.run(
+        command,
+        cwd=project.root,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )

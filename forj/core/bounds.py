@@ -1,4 +1,4 @@
-"""The stated limits on what is stored, and the checks that hold input to them."""
+"""The documented limits on what is stored, and the functions that check input against them."""
 
 import re
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from forj.core.quoting import quoted
 
 MAX_KEY_LENGTH = 255  # characters in an id, a tenant, a name or a metadata key
 MAX_LIMIT_BYTES = 1_600  # of a limit's encoded key and tenant, so that Postgres can index them
-MAX_NESTING = 200  # of a payload or result; it is pydantic's JSON parser that holds this one
+MAX_NESTING = 200  # of a payload or result; pydantic's JSON parser enforces it
 MAX_METADATA_BYTES = 8_192
 MAX_ERROR_LENGTH = 2_000
 MAX_TRACEBACK_LENGTH = 8_000
@@ -16,6 +16,8 @@ MAX_HISTORY = 25  # attempts kept with a job
 MAX_LOG_LINES = 50  # of `ctx.log`, kept with an attempt
 MAX_LOG_BYTES = 8_192  # of those lines together, as they are stored
 MAX_LOG_LINE_LENGTH = 600  # characters; at 12 bytes each, the worst, one line still fits
+MAX_WORKFLOW_CALLS = 10_000  # of `flow.run`, `gather`, `sleep`, `wait` and `added`, together
+MAX_WORKFLOW_STEPS = 100_000  # jobs that one workflow dispatches
 MAX_RETRIES = 1_000_000
 MAX_WORKERS = 100_000
 LOWEST_PRIORITY = 99
@@ -69,7 +71,7 @@ def check_metadata(value: object, what: str = "metadata") -> dict[str, str]:
     size = 0
     for key, text in value.items():
         if isinstance(text, str):
-            text = text[: MAX_METADATA_BYTES + 1]  # the rest need not be read to be refused
+            text = text[: MAX_METADATA_BYTES + 1]  # enough to refuse it, however long it is
         checked[check_key(key, f"a {what} key")] = _check_text(text, f"{what}[{key!r}]")
         size += len(key.encode()) + len(text.encode())
         if size > MAX_METADATA_BYTES:
@@ -85,4 +87,4 @@ def _check_text(value: object, what: str) -> str:
         raise InvalidOption(f"{what} must be text, not {type(value).__name__}; pass str(value)")
     if _UNSTORABLE.search(value):
         raise InvalidOption(f"{what} must not hold NUL or a lone surrogate")
-    return str.__str__(value)  # a plain str, also of a string enum
+    return str.__str__(value)  # turns a subclass, such as a StrEnum, into a plain str

@@ -1,4 +1,4 @@
-"""Cron expressions: the spellings that cronsim lacks, and those that would mislead."""
+"""Cron expressions: rewrites the spellings that cronsim lacks, and refuses misleading ones."""
 
 import re
 from functools import lru_cache
@@ -23,8 +23,8 @@ class _Field(NamedTuple):
     name: str
     first: int
     last: int
-    cycle: int  # one less than there are weekdays' numbers, since 0 and 7 are both Sunday
-    unit: str = ""  # of a duration
+    cycle: int  # how many distinct values it has; 7 for weekdays, where 0 and 7 are both Sunday
+    unit: str = ""  # as a duration spells it, for suggesting `Every`
     names: str = ""
 
 
@@ -45,11 +45,12 @@ class _Term(NamedTuple):
     values: list[int]
     step: int
     wraps: bool  # round the end of its field, as SAT-SUN does
-    is_endless: bool  # so it reads as "every so often"
+    is_endless: bool  # it has no end, or covers the whole field, so it reads as "every N"
 
 
 @lru_cache(maxsize=256)
 def for_cronsim(expression: str) -> str:
+    """The expression with nicknames, names and wrapping ranges written out as numbers."""
     written = []
     for field, text in zip(_FIELDS, _split(expression), strict=True):
         items = _numbered(field, text).split(",")
@@ -103,7 +104,7 @@ def _split(expression: str) -> list[str]:
 
 
 def _numbered(field: _Field, text: str) -> str:
-    """With numbers for names, which may be cut to three letters or more."""
+    """Replace the names of months and weekdays by numbers. Three letters of one are enough."""
 
     def number(word: re.Match[str]) -> str:
         for value, name in enumerate(field.names.split(), field.first):
@@ -120,12 +121,13 @@ def _unwrapped(field: _Field, item: str) -> str:
 
 
 def _read_term(field: _Field, item: str) -> _Term | None:
-    """None for what cronsim alone reads, or refuses."""
-    if not (match := _TERM.fullmatch(item)):
+    """Parse a number, range or step. None for anything else, which is left to cronsim."""
+    match = _TERM.fullmatch(item)
+    if not match:
         return None
     start, step = int(match["start"] or field.first), int(match["step"] or 1)
-    is_single = match["start"] and not match["step"]
-    end = int(match["end"] or (start if is_single else field.last))
+    default_end = start if match["start"] and not match["step"] else field.last
+    end = int(match["end"] or default_end)
     if not (step and field.first <= start <= field.last and field.first <= end <= field.last):
         return None
     if start <= end:
@@ -137,7 +139,10 @@ def _read_term(field: _Field, item: str) -> _Term | None:
 
 
 def _misleads(field: _Field, term: _Term) -> bool:
-    """A small step that leaves one short gap a round, such as */7, is cron's custom, and stays."""
+    """Whether a step fires at quite another interval than it names, as */45 and */90 do.
+
+    A small step that leaves one short gap in each round, such as */7, is customary and allowed.
+    """
     if term.step == 1 or (term.step == field.cycle and field is not _DAY):
         return False
     return len(term.values) == 1 or (term.is_endless and term.step * 2 > field.cycle)

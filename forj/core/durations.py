@@ -1,9 +1,11 @@
 """Durations: seconds as a number, a timedelta, or text such as "1h30m"."""
 
 import re
+import time
 from datetime import timedelta
 from typing import TypeAlias
 
+from forj.core.env import Env
 from forj.core.errors import InvalidOption
 from forj.core.quoting import quoted
 
@@ -45,12 +47,15 @@ def _parse(text: str) -> float | None:
 
 
 def to_millis(seconds: float) -> int:
-    """Round up, so that nothing happens early."""
-    return -(-round(seconds * 1_000_000) // 1_000)
+    """Whole milliseconds, rounded up so that nothing happens early."""
+    micros = round(seconds * 1_000_000)  # first, so that float noise does not round it up
+    return (micros + 999) // 1_000
 
 
-def format_duration(seconds: float) -> str:
+def format_duration(seconds: float | Env) -> str:
     """Write a duration as `to_seconds` reads it, to the millisecond."""
+    if isinstance(seconds, Env):
+        return str(seconds)
     left = round(seconds * 1_000)
     if 1_000 < left < 60_000:
         return f"{left / 1_000:g}s"
@@ -60,3 +65,16 @@ def format_duration(seconds: float) -> str:
         if count:
             text += f"{count}{unit}"
     return text or "0s"
+
+
+def to_period(value: Duration, what: str) -> float:
+    """Seconds, for a duration that cannot be zero."""
+    seconds = to_seconds(value, what)
+    if seconds < 0.001:
+        raise InvalidOption(f"{what} must be at least 1ms, not {quoted(value)}")
+    return seconds
+
+
+def now_millis() -> int:
+    """This machine's clock, in milliseconds since the epoch."""
+    return time.time_ns() // 1_000_000

@@ -4,29 +4,39 @@ from collections.abc import Sequence
 
 
 class ForjError(Exception):
-    """The base of every error that forj raises."""
+    """The base class of forj's errors. Catch it to catch any of them."""
 
 
 class ConfigError(ForjError):
-    """A setting, or the generated wiring, is wrong."""
+    """A setting is wrong, a name is unknown, or the generated wiring is out of date.
+
+    Trying again cannot help. The message says what to change.
+    """
 
 
 class InvalidPayload(ForjError, ValueError):
-    """A payload or result does not fit its type, or would not come back from JSON unchanged."""
+    """A payload, a result or a message's body cannot be stored or read.
+
+    It does not fit its type, is too large, or would not come back from JSON unchanged. The message
+    names the field, and leaves out its value.
+    """
 
 
 class InvalidOption(ForjError, ValueError):
-    """An option of a declaration or a dispatch has a value that is not allowed."""
+    """An argument is not allowed, such as `priority=100` or `delay="soon"`."""
 
 
 class QueueUnavailable(ForjError):
     """The store could not be reached, or refused the operation.
 
-    After a dispatch, `confirmed` holds the ids that are stored and `uncertain` those that may be.
+    forj has already retried a dropped connection for a few seconds. After a failed dispatch, see
+    `confirmed` and `uncertain` for what was stored.
     """
 
     confirmed: Sequence[str] = ()
+    """The ids of the jobs that were stored before the failure."""
     uncertain: Sequence[str] = ()
+    """The ids of the jobs that were sent and not answered for, so may or may not be stored."""
 
 
 class Outage(QueueUnavailable):
@@ -41,28 +51,43 @@ class StoreCorrupt(QueueUnavailable):
     """The store's file is damaged. Waiting will not help, so a worker exits."""
 
 
-class TwinPending(QueueUnavailable):
-    """Whether a job is a duplicate hangs on a transaction that is still open."""
+class DuplicatePending(QueueUnavailable):
+    """Whether a job is a duplicate depends on a transaction that is still open."""
 
 
 class QueryError(ForjError):
-    """A SQL query is wrong, is not read-only, or has run into one of its limits."""
+    """A SQL query is invalid, is not read-only, or has run into its time or memory limit."""
 
 
 class QueueFull(ForjError):
-    """A message queue holds as many messages as its `max_size` allows."""
+    """A publish was refused, since a consumer group would hold more than the queue's `max_size`.
+
+    Nothing was published. Try again once consumers have caught up.
+    """
 
 
 class IdConflict(ForjError):
-    """The id belongs to a job of another name or tenant."""
+    """A dispatch chose an `id` that belongs to a job of another name or tenant.
+
+    With the same name and tenant it is no error: the handle's `duplicate` is true.
+    """
 
 
 class JobNotFound(ForjError):
-    """No such job is stored: it never was, or retention has removed it."""
+    """No job has this id: it was never dispatched, or its queue's retention has removed it."""
+
+
+class ScheduleNotFound(ForjError):
+    """No schedule has this id: it was never set, or it has been deleted."""
 
 
 class JobFailed(ForjError):
-    """The job whose result was asked for has failed. `error` is its last error."""
+    """Raised by `Handle.result`, and for a workflow's step, when the job has failed for good.
+
+    Attributes:
+        job_id: The job's id.
+        error: The type and message of its last error, as text.
+    """
 
     def __init__(self, job_id: str, error: str) -> None:
         super().__init__(job_id, error)
@@ -74,18 +99,29 @@ class JobFailed(ForjError):
 
 
 class AttemptStopped(ForjError):
-    """What a job-scoped provider sees when the handler has returned, but too late to count.
+    """Raised in a job-scoped provider when the handler has returned, but too late to count.
 
-    The attempt has timed out, been cancelled or handed back, or lost its lease. Roll back.
+    The attempt has timed out, been cancelled or handed back, or lost its lease. The provider should
+    roll back, as for any other exception.
     """
 
 
 class JobCancelled(ForjError):
-    """The job whose result was asked for was cancelled."""
+    """Raised by `Handle.result`, and for a workflow's step, when the job was cancelled."""
+
+
+class JobEnded(ForjError):
+    """A signal was sent to a workflow that has succeeded, has failed or was cancelled."""
+
+
+class WorkflowError(ForjError):
+    """A workflow has broken a rule, such as by using one step's name twice, or cannot be resumed.
+
+    The job fails, even if its handler catches this. Mend the code, and retry the job.
+    """
 
 
 def exit_status(error: BaseException) -> int:
-    """2 where trying again cannot help, so that a process manager need not; or else 1."""
-    return (
-        2 if isinstance(error, ConfigError | InvalidOption | InvalidPayload | StoreCorrupt) else 1
-    )
+    """2 where trying again cannot help, so that a process manager does not restart; or else 1."""
+    is_final = isinstance(error, ConfigError | InvalidOption | InvalidPayload | StoreCorrupt)
+    return 2 if is_final else 1

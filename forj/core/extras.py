@@ -1,4 +1,4 @@
-"""Optional dependencies, and the command that installs them here."""
+"""Optional dependencies: checks for them, and the command that would install them here."""
 
 import shlex
 import sys
@@ -12,21 +12,24 @@ REQUIREMENTS = {
     "dashboard": ["starlette>=0.40", "uvicorn>=0.30"],
     "metrics": ["prometheus-client>=0.20"],
     "postgres": ["psycopg[binary]>=3.2"],
-    "sql": ["datafusion>=55", "psutil>=5.9"],
+    "sql": ["datafusion>=55"],
+    "tools": ["libcst>=1.8.4", "mypy>=1.15"],
 }
 
 
 def require_extra(extra: str, module: str, feature: str) -> None:
+    """Raise a `ConfigError` that says what to install, unless `module` can be imported."""
     if find_spec(module) is None:
         raise ConfigError(f"{feature} needs forj's {extra} extra; run: {install_command(extra)}")
 
 
 def install_command(extra: str) -> str:
+    """The shell command that adds an extra's libraries to this environment."""
     return shlex.join([*_installer(), *REQUIREMENTS[extra]])
 
 
 def _installer() -> list[str]:
-    """The tool that installed forj, since one that keeps a lock file removes what others add."""
+    """The tool that installed forj. One with a lock file would remove what another tool adds."""
     from importlib.metadata import PackageNotFoundError, distribution
 
     try:

@@ -3,18 +3,23 @@
 Generated manifests call these constructors, so fields are only ever added, with defaults.
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 from forj.core.backoff import Backoff
+from forj.core.controls import LimitSpec
+from forj.core.controls.debounce import Debounce
+from forj.core.controls.unique import Unique
 from forj.core.errors import ConfigError
-from forj.core.limits import LimitSpec, Unique
+from forj.core.hooks import DispatchHook
 from forj.core.schedules import Schedule
 from forj.core.text import shorten, suggest
 
 WIRING_VERSION = 1
 DEFAULT_TIMEOUT = 60.0
+ANY_KEY = "..."  # in place of a step's key, if that is computed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +31,39 @@ class QueueSpec:
     retention: float = 86_400.0
     retention_count: int = 100_000
     failed_retention: float | None = None
+    fair: bool = True  # whether tenants take turns
+
+
+@dataclass(frozen=True)
+class StepSpec:
+    """A call that a workflow makes of its flow. `kind` is the method's name."""
+
+    kind: str
+    name: str
+    _: KW_ONLY
+    key: str | None = None
+    aliases: tuple[str, ...] = ()  # its job's, if it is known by its job's name
+    jobs: tuple[str, ...] = ()  # that it may dispatch; none if the source does not show them
+    collects: bool | None = False  # its `return_exceptions`; None if that is computed
+    follows: str | None = None  # the label of the latest step that always comes before it
+
+    def __str__(self) -> str:
+        jobs = f" ({', '.join(self.jobs)})" if self.jobs not in ((), (self.name,)) else ""
+        return f"{self.kind} {self.label}{jobs}"
+
+    @property
+    def label(self) -> str:
+        """What tells it from the workflow's other steps."""
+        return self.name if self.key is None else f"{self.name}[{self.key}]"
+
+
+@dataclass(frozen=True, kw_only=True)
+class WorkflowSpec:
+    """What the generator has read of a job whose handler takes a flow."""
+
+    signals: tuple[str, ...] = ()
+    additions: tuple[str, ...] = ()  # the names that it gives, or once gave, to `flow.added`
+    steps: tuple[StepSpec, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,21 +79,35 @@ class JobSpec:
     priority: int = 50
     aliases: tuple[str, ...] = ()
     unique: Unique | None = None
+    debounce: Debounce | None = None
+    expires: float | None = None
     limits: tuple[LimitSpec, ...] = ()
-    schedule: Schedule | None = None
+    schedule: Schedule | tuple[Schedule, ...] | None = None
+    workflow: WorkflowSpec | None = None
+    revision: int = 0  # of its payload. `forj lock` raises it when old workers could not keep up.
+
+    @property
+    def schedules(self) -> tuple[Schedule, ...]:
+        """Its declared schedules, however many there are."""
+        if isinstance(self.schedule, tuple):
+            return self.schedule
+        return (self.schedule,) if self.schedule else ()
 
     @property
     def attribute(self) -> str:
+        """Its name on the generated client: "emails_welcome" for "emails:welcome"."""
         return attribute_of(self.name)
 
     @property
     def view(self) -> str:
-        """SQL reads a name that is not quoted as lower case."""
+        """The name of its SQL view. It is lower case, as SQL reads a name that has no quotes."""
         return self.attribute.lower()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class App:
+    """An application: its queues and jobs, and where it lives. It imports no handler."""
+
     wiring_version: int
     name: str
     wiring: str  # the generated package
@@ -64,6 +116,8 @@ class App:
     variable_prefix: str = ""
     django: str | None = None  # a Django project's settings module
     has_outbox: bool = False  # whether a provider leads workers to SQLAlchemy's outbox
+    # Imports the `@forj.on_dispatch` functions.
+    import_dispatch_hooks: Callable[[], tuple[DispatchHook, ...]] = tuple
     queues: tuple[QueueSpec, ...]
     jobs: tuple[JobSpec, ...]
 
@@ -98,8 +152,7 @@ def attribute_of(job_name: str) -> str:
 def project_root(file: str, *, depth: int) -> Path | None:
     """The folder `depth` levels above a generated file, unless that file was installed."""
     parents = Path(file).resolve().parents
-    if depth >= len(parents) or {"site-packages", "dist-packages"} & {
-        folder.name for folder in parents[: depth + 1]
-    }:
+    is_installed = any(p.name in ("site-packages", "dist-packages") for p in parents[: depth + 1])
+    if is_installed or depth >= len(parents):
         return None
     return parents[depth] if (parents[depth] / "pyproject.toml").is_file() else None

@@ -11,7 +11,19 @@ from forj.core.text import shorten
 
 
 class Permanent(Exception):
-    """Fail the job at once, whatever is left of its retry budget."""
+    """Raise this in a handler to fail the job at once, however many retries it has left.
+
+    It also counts as the explicit cause of another exception, and inside an `ExceptionGroup`.
+
+    Example:
+        ```python
+        except CardDeclined as error:
+            raise forj.Permanent(error)
+        ```
+
+    Args:
+        cause: An exception or a message, which is recorded as the job's error.
+    """
 
     def __init__(self, cause: BaseException | str) -> None:
         super().__init__(cause)
@@ -20,9 +32,22 @@ class Permanent(Exception):
 
 
 class Retry(Exception):
-    """Retry after this delay instead of the job's backoff. It spends an attempt."""
+    """Raise this in a handler to retry the job after a delay of your choice.
+
+    It spends an attempt, so the job fails if it has no retries left. `Snooze` spends none.
+
+    Example:
+        ```python
+        if response.status_code == 429:
+            raise forj.Retry(after="5m")
+        ```
+
+    Args:
+        after: The delay. None takes the job's backoff.
+    """
 
     after: float | None = None
+    """The delay in seconds, or None for the job's backoff."""
 
     def __init__(self, after: Duration | None = None) -> None:
         self.after = None if after is None else to_seconds(after, "after")
@@ -35,7 +60,17 @@ class Retry(Exception):
 
 
 class Snooze(Exception):
-    """Run the job again after this delay. It spends nothing."""
+    """Raise this in a handler to run the job again later. It is no failure, and spends no attempt.
+
+    Example:
+        ```python
+        if not export.is_ready:
+            raise forj.Snooze("30s")
+        ```
+
+    Args:
+        duration: How long to wait.
+    """
 
     def __init__(self, duration: Duration) -> None:
         self.duration = to_seconds(duration, "duration")
@@ -43,6 +78,8 @@ class Snooze(Exception):
 
 
 class Verdict(NamedTuple):
+    """What becomes of a job after an attempt. `delay` is the seconds until it runs again."""
+
     outcome: Outcome
     delay: float = 0.0
     error: str | None = None
@@ -56,6 +93,7 @@ def judge(
     backoff: Backoff,
     permanent: tuple[type[BaseException], ...] = (),
 ) -> Verdict:
+    """Decide whether the exception of an attempt snoozes, retries or fails its job."""
     # A task group wraps even a single exception.
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
@@ -63,7 +101,8 @@ def judge(
     snoozes = [leaf.duration for leaf in leaves if isinstance(leaf, Snooze)]
     if len(snoozes) == len(leaves):
         return Verdict("snoozed", max(snoozes))
-    if not isinstance(error, Retry) and (fatal := _find_fatal(error, permanent)) is not None:
+    fatal = None if isinstance(error, Retry) else _find_fatal(error, permanent)
+    if fatal is not None:
         return Verdict("failed", error=describe(fatal))
     if attempt > retries:
         return Verdict("failed", error=describe(error))
@@ -74,7 +113,11 @@ def judge(
 def _find_fatal(
     error: BaseException, permanent: tuple[type[BaseException], ...]
 ) -> BaseException | None:
-    """Listed types count only where raised: wrapping one is how a handler makes it retryable."""
+    """The exception that makes this failure permanent, if there is one.
+
+    `Permanent` counts anywhere in the chain of causes. A type in `permanent` does not count as a
+    cause, since wrapping one is how a handler makes it retryable.
+    """
     for member in _members(error):
         if isinstance(member, permanent):
             return member
@@ -94,6 +137,13 @@ def _members(error: BaseException) -> Iterator[BaseException]:
     if isinstance(error, BaseExceptionGroup):
         for member in error.exceptions:
             yield from _members(member)
+
+
+def class_path(error: BaseException) -> str:
+    """The full name of the class that `describe` names, such as "builtins.KeyError"."""
+    if isinstance(error, Permanent) and error.args and isinstance(error.args[0], BaseException):
+        error = error.args[0]
+    return shorten(f"{type(error).__module__}.{type(error).__qualname__}", MAX_ERROR_LENGTH)
 
 
 def describe(error: BaseException) -> str:

@@ -3,6 +3,9 @@
 PROBE = "forj-probe"  # one part, so no application's job can have this name
 
 
-def holder_note(job_id: str) -> str:
-    """The note that names the worker of a held probe, which the job tells only once it ends."""
+def holder_key(job_id: str) -> str:
+    """The key of the entry in which a worker says that it is holding this probe.
+
+    The job's history names the worker too, but only once the attempt has ended.
+    """
     return f"probe {job_id}"

@@ -10,13 +10,15 @@ _LONGEST = 300  # so that an id is quoted whole
 
 
 class _Brief(reprlib.Repr):
+    """A `repr` that looks at only a bounded part of any value."""
+
     def __init__(self) -> None:
         super().__init__()
         self.maxlevel = 3
         self.maxstring = self.maxother = _LONGEST
 
     def repr1(self, x: Any, level: int) -> str:
-        # reprlib goes by a class's name, and would ask a subclass for the whole of its repr.
+        # reprlib picks its method by the class's name, so it would not shorten a subclass.
         if isinstance(x, dict):
             return self.repr_dict(dict(islice(x.items(), self.maxdict + 1)), level)
         if isinstance(x, list):
@@ -29,5 +31,5 @@ class _Brief(reprlib.Repr):
 
 
 def quoted(value: object) -> str:
-    """As `repr`, which may take for ever, fill a log, or refuse a large number."""
+    """Like `repr`, which could take very long, fill a log, or refuse a large number."""
     return shorten(_Brief().repr(value), _LONGEST)

@@ -40,7 +40,8 @@ def nearest(name: str, valid: Iterable[str]) -> str | None:
 def suggest(name: str, valid: Iterable[str]) -> str:
     """Point from a wrong name to the nearest valid one, or else to the first few."""
     names = sorted(valid)
-    if match := nearest(name, names):
+    match = nearest(name, names)
+    if match:
         return f'did you mean "{match}"?'
     if not names:
         return "there are none"

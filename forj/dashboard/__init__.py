@@ -1,4 +1,17 @@
-"""The web dashboard. It presents `forj.ops`, and decides nothing."""
+"""The web dashboard. It presents `forj.ops`, and decides nothing.
+
+server      serves the app, for `bin/app dashboard`
+app         routes each request, and turns errors into pages
+guards      who may enter; with sign_in, sessions and throttle for the token
+visit       what a page or an action is given, and how it answers
+forms       what every POST carries, so that it acts once and leads back
+addresses   prefixes, proxies and cookies' names
+shared      what the processes of one dashboard tell each other
+formats     how templates write numbers, times and errors
+pages/      a module for each page, named as its path: `page` draws it, and the rest are its actions
+templates/  the pages' HTML; parts, lists and selection have the macros that they share
+static/     the style, and the scripts for refreshing and selecting
+"""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -25,16 +38,29 @@ def create_app(
     token: str | None = None,
     authorize: "Authorize | None" = None,
 ) -> "ASGIApp":
-    """The dashboard of the app whose generated `Jobs` class this is, to mount under any prefix.
+    """Build the dashboard as an ASGI app, to mount in your own application under any prefix.
 
-    It answers to loopback and to `allowed_hosts`, and needs one way to tell who may enter:
+    The dashboard shows payloads, so it needs `token` or `authorize`. With both, a visitor has to
+    pass both.
 
-    - `token`, which by default is FORJ_DASHBOARD_TOKEN. Visitors type it into a form.
-    - `authorize`, a `def` or `async def` function that is given each Starlette request. It returns
-      True to let it in, False to refuse it, or a response to send instead, such as a redirect to
-      your login page.
+    Example:
+        ```python
+        app.mount("/jobs", create_app(Jobs, authorize=is_admin, allowed_hosts=["example.com"]))
+        ```
 
-    With both, a visitor has to pass both. With neither, it raises `ConfigError`.
+    Args:
+        jobs: The generated class `Jobs` or `SyncJobs`.
+        allowed_hosts: The host names to answer to, or "*" for any. Loopback is always allowed, and
+            with a token so is any IP address.
+        read_only: Refuse every change, such as retrying a job or pausing a queue.
+        token: A secret that visitors type into a form. By default FORJ_DASHBOARD_TOKEN.
+        authorize: A `def` or `async def` function that is given each Starlette request. It returns
+            True to let it in, False to refuse it, or a response to send instead, such as a redirect
+            to your login page.
+
+    Raises:
+        ConfigError: There is neither a token nor `authorize`, or the `dashboard` extra is missing.
+        InvalidOption: An argument is not of the kind described.
     """
     require_extra("dashboard", "starlette", "the dashboard")
     from forj.dashboard.app import Dashboard

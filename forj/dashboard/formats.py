@@ -1,6 +1,7 @@
-"""The templates, and how they write numbers, times and JSON."""
+"""The templates, and how they write numbers, times, JSON and errors."""
 
 import json
+import re
 import time
 from datetime import datetime
 
@@ -9,17 +10,25 @@ import jinja2
 from forj.core.durations import format_duration
 from forj.core.records import timestamp
 from forj.core.text import shorten
+from forj.ops.statistics import format_rate, format_roughly, format_share
 
 _LONGEST_JSON = 50_000
 _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
+# A line's last clause, if it names an option outside a whole command in backticks.
+_FLAG_ADVICE = re.compile(r"(;|, or)(?= )[^;,`\n]* --[a-z][^;`\n]*$", re.MULTILINE)
+
+
+def without_flags(message: str) -> str:
+    """An error without its advice about command-line options, which a page does not have."""
+    return _FLAG_ADVICE.sub("", message)
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def span(seconds: float, units: int = 2) -> str:
-    """In its largest units: "3h 5m"."""
+    """A duration in its largest units, such as "3h 5m"."""
     if seconds < 10:
         return format_duration(seconds if seconds < 1 else round(seconds, 1))
     left, parts = int(seconds), list[tuple[int, str]]()
@@ -37,6 +46,10 @@ def relative(moment: str) -> str:
     return f"in {span(ahead)}" if ahead > 0 else f"{span(-ahead, 1)} ago"
 
 
+def since(end: str, start: str) -> str:
+    return span((datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds())
+
+
 def as_json(value: object, indent: int | None = 2) -> str:
     return shorten(json.dumps(value, indent=indent, ensure_ascii=False, default=str), _LONGEST_JSON)
 
@@ -52,7 +65,11 @@ TEMPLATES.filters.update(
     number="{:,}".format,
     counted=counted,
     span=span,
+    roughly=format_roughly,
+    rate=format_rate,
+    share=format_share,
     relative=relative,
+    since=since,
     json=as_json,
     timestamp=timestamp,
     shorten=shorten,

@@ -4,9 +4,8 @@ import hmac
 import inspect
 import os
 import re
-import secrets
-import time
 from collections.abc import Awaitable, Callable, Collection
+from functools import partial
 from ipaddress import ip_address
 
 from starlette.concurrency import run_in_threadpool
@@ -17,13 +16,13 @@ from starlette.responses import PlainTextResponse, Response
 from forj.core.errors import ConfigError, InvalidOption
 from forj.core.manifest import App
 from forj.core.quoting import quoted
+from forj.dashboard.sessions import Sessions
+from forj.dashboard.throttle import Throttle
 from forj.queues.dotenv import Unset, read_dotenv
 
 Authorize = Callable[[Request], bool | Response | Awaitable[bool | Response]]
 
 TOKEN_VARIABLE = "FORJ_DASHBOARD_TOKEN"
-SESSION_COOKIE, CSRF_COOKIE = "forj_session", "forj_csrf"
-SESSION_SECONDS = 7 * 86_400
 
 HEADERS = {
     "content-security-policy": (
@@ -45,13 +44,16 @@ def configured_token(app: App) -> str | None:
         dotenv = read_dotenv(
             app.root / ".env", os.environ, lambda line: line.startswith(TOKEN_VARIABLE)
         )
-        if isinstance(value := dotenv.get(TOKEN_VARIABLE, ""), Unset):
+        value = dotenv.get(TOKEN_VARIABLE, "")
+        if isinstance(value, Unset):
             raise ConfigError(value.problem(f"{TOKEN_VARIABLE} in .env"))
         token = value.strip()
     return token or None
 
 
 class Guards:
+    """The dashboard's access rules: allowed hosts, the token, `authorize`, and read-only mode."""
+
     def __init__(
         self,
         hosts: Collection[str],
@@ -60,18 +62,21 @@ class Guards:
         *,
         read_only: bool,
     ) -> None:
-        if wrong := [host for host in hosts if "/" in host or ("*" in host and host != "*")]:
+        wrong = [host for host in hosts if "/" in host or ("*" in host and host != "*")]
+        if wrong:
             raise InvalidOption(
                 f'an allowed host is a name such as "example.com", not {quoted(wrong[0])}'
             )
         self._hosts = {"localhost", *(_name_in(host) or host.lower() for host in hosts)}
         self._token = token
         self._authorize = authorize
+        self._throttle = Throttle()
+        self.sessions = Sessions(token or "")
         self.has_token = bool(token)
         self.is_read_only = read_only
 
     def check_host(self, request: Request) -> None:
-        """Or a stranger's page could point its own name at this address, and read the answers."""
+        """Refuse an unknown Host, against DNS rebinding: a hostile page pointing its name here."""
         name = _name_in(request.headers.get("host", ""))
         try:
             is_allowed = ip_address(name).is_loopback or self.has_token
@@ -102,42 +107,34 @@ class Guards:
             )
         return PlainTextResponse("You may not see this dashboard.", 403)
 
-    def is_token(self, text: str) -> bool:
-        return _same(self._sign(text), self._sign(self._token or ""))
+    def is_token(self, request: Request, text: str) -> bool:
+        """Raises `TooManyTries` if the request's address has to wait after wrong ones."""
+        address = request.client.host if request.client else ""
+        wanted = self._sign(self._token or "")
+        return self._throttle.attempt(address, self._sign(text), partial(_same, wanted=wanted))
 
-    def new_session(self) -> str:
-        """It holds no token, and every process with the same token accepts it."""
-        ends_at = int(time.time()) + SESSION_SECONDS
-        return f"{ends_at}.{self._sign(f'session {ends_at}')}"
-
-    def is_signed_in(self, request: Request) -> bool:
-        if not self._token:
-            return True
+    def has_bearer_token(self, request: Request) -> bool:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and self.is_token(bearer):
-            return True
-        ends_at, _, signature = request.cookies.get(SESSION_COOKIE, "").partition(".")
-        return _same(signature, self._sign(f"session {ends_at}")) and int(ends_at) > time.time()
+        return scheme.lower() == "bearer" and self.is_token(request, bearer)
 
     def _sign(self, text: str) -> str:
         return hmac.new((self._token or "").encode(), ascii(text).encode(), "sha256").hexdigest()
 
 
-def csrf_token(request: Request) -> str:
-    known = request.cookies.get(CSRF_COOKIE, "")
-    return known if re.fullmatch("[0-9a-f]{32}", known) else secrets.token_hex(16)
+def check_csrf(request: Request, given: str, wanted: str) -> None:
+    """Require the form's token to match its cookie, and the browser to report the same origin.
 
-
-def check_csrf(request: Request, given: str) -> None:
-    """The browser's word counts too, since a server on another port of this host shares cookies."""
+    The cookie alone is not enough, since a server on another port of this host shares cookies.
+    """
     headers = request.headers
-    if site := headers.get("sec-fetch-site"):
-        is_ours = site in ("same-origin", "none")
+    hosts = (headers["host"], headers.get("x-forwarded-host"))  # which no other site's form can set
+    if headers.get("sec-fetch-site"):
+        is_ours = headers["sec-fetch-site"] in ("same-origin", "none")
+    elif "origin" in headers:
+        is_ours = headers["origin"].partition("://")[2] in hosts
     else:
-        is_ours = (
-            "origin" not in headers or headers["origin"].partition("://")[2] == headers["host"]
-        )
-    if not is_ours or not _same(given, csrf_token(request)):
+        is_ours = True
+    if not is_ours or not _same(given, wanted):
         raise HTTPException(
             403, "This form did not come from the dashboard, or is too old. Reload, and try again."
         )
@@ -145,7 +142,7 @@ def check_csrf(request: Request, given: str) -> None:
 
 def _name_in(host: str) -> str:
     match = _HOST.fullmatch(host.lower())
-    return match[1] or match[2] if match else ""
+    return (match[1] or match[2]) if match else ""
 
 
 def _same(given: str, wanted: str) -> bool:

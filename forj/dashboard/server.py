@@ -1,5 +1,6 @@
-"""Serves the dashboard by itself."""
+"""Serves the dashboard with uvicorn, for the `dashboard` command."""
 
+import re
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,8 +25,12 @@ def serve(
     names: list[str],
     *,
     read_only: bool,
+    root_path: str,
     tell: Callable[[str], None],
 ) -> None:
+    if not re.fullmatch(r"(/[\w~-][\w.~-]*)*/?", root_path, re.ASCII):
+        raise ConfigError(f'--root-path is a path such as "/jobs", not {quoted(root_path)}')
+    root_path = root_path.rstrip("/")
     token = configured_token(manager.settings.app)
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
@@ -45,6 +50,7 @@ def serve(
         tell(f"warning: {TOKEN_VARIABLE} is short enough to guess; {_MAKE_ONE}")
     config = uvicorn.Config(
         Dashboard(manager, guards),
+        root_path=root_path,
         lifespan="off",
         ws="none",
         log_level="warning",
@@ -52,7 +58,8 @@ def serve(
         server_header=False,
         timeout_graceful_shutdown=3,
     )
-    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-    tell(f"The dashboard is at {url}" + " (read-only)" * read_only)
+    url_host = f"[{host}]" if ":" in host else host
+    mode = " (read-only)" if read_only else ""
+    tell(f"The dashboard is at http://{url_host}:{listener.getsockname()[1]}{root_path}/{mode}")
     with listener, suppress(KeyboardInterrupt):
         uvicorn.Server(config).run([listener])

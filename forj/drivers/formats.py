@@ -32,7 +32,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, version: int, latest: int | None = None) -> "Stamp":
-        return cls(version, max(version, latest or 0))
+        return cls(version, latest or version)
 
     @property
     def is_outdated(self) -> bool:

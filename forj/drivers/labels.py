@@ -7,7 +7,9 @@ None holds the byte 0xFF, since UTF-8 has no use for it.
 from zlib import crc32
 
 from forj.core.records import Header
-from forj.drivers.browsing import LABEL_BYTES, ByLabel
+from forj.drivers.protocol.inspection import ByLabel
+
+LABEL_BYTES = 128  # of a metadata value, as UTF-8, that are indexed
 
 
 def labels_of(header: Header) -> list[bytes]:

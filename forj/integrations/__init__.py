@@ -1,1 +1,1 @@
-"""Where forj meets tests and frameworks."""
+"""The test harness, and the helpers for FastAPI, Django and SQLAlchemy."""

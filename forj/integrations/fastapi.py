@@ -27,7 +27,27 @@ _HEALTHY_RUN = 60.0  # seconds, after which earlier failures no longer lengthen 
 
 
 class JobsDependency(Generic[ClientT]):
-    """For `Depends`: gives every request the same client, of the generated class that it takes."""
+    """A FastAPI dependency that gives every request the same client.
+
+    The client connects on first use. Pass the dependency to `lifespan` to close it at shutdown.
+
+    Example:
+        ```python
+        get_jobs = JobsDependency(Jobs)
+        app = FastAPI(lifespan=lifespan(get_jobs))
+
+
+        @app.post("/sign-ups")
+        async def sign_up(welcome: Welcome, jobs: Annotated[Jobs, Depends(get_jobs)]) -> str:
+            return (await jobs.emails_welcome.dispatch(welcome)).id
+        ```
+
+    Args:
+        client_class: The generated class `Jobs`; or `SyncJobs`, for `def` routes.
+
+    Raises:
+        InvalidOption: It is anything else, such as an instance.
+    """
 
     def __init__(self, client_class: type[ClientT]) -> None:
         if not (isinstance(client_class, type) and issubclass(client_class, Client | SyncClient)):
@@ -52,10 +72,24 @@ def lifespan(
     workers: _Workers | None = None,
     within: _Lifespan | None = None,
 ) -> _Lifespan:
-    """For `FastAPI(lifespan=...)`: closes the dependencies' clients at shutdown.
+    """Build a lifespan for `FastAPI(lifespan=...)` that closes clients, and may run workers.
 
-    `workers` is the generated `running`, to run jobs in this process. `within` is the application's
-    own lifespan: it starts before the workers, ends after them, and its state reaches requests.
+    Example:
+        ```python
+        from shop.wiring.worker import running
+
+        app = FastAPI(lifespan=lifespan(get_jobs, workers=running))
+        ```
+
+    Args:
+        dependencies: The `JobsDependency`s whose clients are closed at shutdown.
+        workers: The generated `running`, or `lambda: running(...)`, to run jobs in this process. If
+            the workers cannot start, nor does the server. If they fail later, they start again.
+        within: Your own lifespan. It starts before the workers and ends after them, and the state
+            that it yields reaches requests.
+
+    Raises:
+        InvalidOption: A dependency is no `JobsDependency`, or `workers` was called, not passed.
     """
     for dependency in dependencies:
         if not isinstance(dependency, JobsDependency):
@@ -83,11 +117,14 @@ def lifespan(
 
 @asynccontextmanager
 async def _kept_running(workers: _Workers) -> AsyncIterator[None]:
-    """A server goes on serving after its lifespan has failed, so workers that fail start again."""
+    """Run the workers, and restart them with a backoff whenever they fail.
+
+    Raising would not do: a server goes on serving after its lifespan has failed, with no workers.
+    """
     started: asyncio.Future[None] = asyncio.get_running_loop().create_future()
     stopping = asyncio.Event()
 
-    async def keep() -> None:
+    async def supervise() -> None:
         failures = 0
         while not stopping.is_set():
             began = time.monotonic()
@@ -105,13 +142,13 @@ async def _kept_running(workers: _Workers) -> AsyncIterator[None]:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stopping.wait(), delay)
 
-    keeper = asyncio.create_task(keep(), name="forj-lifespan")
+    supervisor = asyncio.create_task(supervise(), name="forj-lifespan")
     try:
-        await asyncio.wait([started, keeper], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([started, supervisor], return_when=asyncio.FIRST_COMPLETED)
         if started.done():
             yield
     finally:
         stopping.set()
         if not started.done():
-            keeper.cancel()
-        await keeper  # which raises what kept the workers from starting or stopping
+            supervisor.cancel()
+        await supervisor  # raises whatever kept the workers from starting or stopping

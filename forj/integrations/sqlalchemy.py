@@ -1,4 +1,8 @@
-"""Dispatch from SQLAlchemy code, sync or async, together with its transaction."""
+"""Dispatch from SQLAlchemy code, sync or async, if and only if its transaction commits.
+
+`on_commit` adds a row to an outbox table. Session events send the row after the commit, and workers
+sweep up the rows that were not sent. It needs `outbox_table` and a provider of an `Outbox`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -12,8 +16,6 @@ from sqlalchemy import Connection, Engine, MetaData, event, orm, util
 from sqlalchemy.dialects.mysql import LONGTEXT
 from sqlalchemy.orm import Session, SessionTransaction, scoped_session
 
-from forj.client.batches import Batch, BatchHandle, SyncBatch, SyncBatchHandle
-from forj.client.chains import Chain, SyncChain
 from forj.client.connections import is_instance
 from forj.client.handles import Handle, SyncHandle
 from forj.client.outbox.outgoing import (
@@ -26,7 +28,7 @@ from forj.client.outbox.outgoing import (
 from forj.client.outbox.table import (
     ID_LENGTH,
     NAME_LENGTH,
-    PAGE,
+    PAGE_SIZE,
     TABLE_NAME,
     Backlog,
     Period,
@@ -34,9 +36,12 @@ from forj.client.outbox.table import (
     Table,
 )
 from forj.client.steps import Step
+from forj.client.transactions import following
+from forj.client.workflows.batch_handles import BatchHandle, SyncBatchHandle
+from forj.client.workflows.batches import Batch, SyncBatch
+from forj.client.workflows.chains import Chain, SyncChain
 from forj.core.errors import ConfigError, InvalidOption
 from forj.core.quoting import quoted
-from forj.queues.manager import substitutes
 
 if TYPE_CHECKING:  # they need greenlet, which a sync application may not have
     from sqlalchemy.ext.asyncio import AsyncEngine, AsyncSession, async_scoped_session
@@ -62,7 +67,7 @@ _NO_PROVIDER = (
 
 
 class _MappedRow:
-    """Each declared table has a mapped subclass. The session then treats a row as any other."""
+    """An outbox row. `outbox_table` maps a subclass, which a session flushes as it does any row."""
 
     __table__: sa.Table
 
@@ -76,7 +81,18 @@ _row_class: type[_MappedRow] | None = None
 
 
 def outbox_table(metadata: MetaData) -> sa.Table:
-    """Add the table `forj_outbox` to your metadata, where Alembic and `create_all` will find it."""
+    """Add the table `forj_outbox` to your metadata, where Alembic and `create_all` will find it.
+
+    Call it beside your models, in a module that both producers and workers import.
+
+    Example:
+        ```python
+        outbox_table(Base.metadata)
+        ```
+
+    Raises:
+        ConfigError: This process has already declared the table in another schema.
+    """
     global _row_class
     if not isinstance(metadata, MetaData):
         raise InvalidOption(
@@ -102,7 +118,7 @@ def outbox_table(metadata: MetaData) -> sa.Table:
     )
     _row_class = type("OutboxRow", (_MappedRow,), {"__table__": table})
     orm.registry().map_imperatively(_row_class, table)
-    event.listen(_row_class, "after_insert", _note_insert)
+    event.listen(_row_class, "after_insert", _record_insert)
     return table
 
 
@@ -121,11 +137,27 @@ def on_commit(session: _AsyncSession, step: Step[R] | Chain[R] | SyncChain[R]) -
 @overload
 def on_commit(session: _AsyncSession, step: Batch | SyncBatch) -> BatchHandle: ...
 def on_commit(session: Any, step: object) -> Any:
-    """Dispatch a step, a chain or a batch if the session's transaction commits.
+    """Dispatch a job, a chain or a batch if the session's transaction commits.
 
     Like `session.add`, this does no I/O and is never awaited. It adds a row to the outbox table,
-    which `commit` sends. If that fails, a worker sends it. The handle has its id at once, and
-    finds its job once it is sent.
+    which `commit` sends. If that fails, a worker sends it.
+
+    Example:
+        ```python
+        with Session(engine) as session, session.begin():
+            session.add(user)
+            on_commit(session, jobs.emails_welcome.step(welcome))
+        ```
+
+    Args:
+        session: A `Session` or an `AsyncSession`, scoped or not.
+        step: `jobs.<job>.step(payload)`, or a chain or a batch that has not been dispatched.
+
+    Returns:
+        A handle, async if the session is. It has its id at once, and finds its job once it is sent.
+
+    Raises:
+        ConfigError: `outbox_table` has not been called, or no provider returns an `Outbox`.
     """
     is_async = _is_async(session, "AsyncSession", "async_scoped_session")
     if not is_async and not isinstance(session, Session | scoped_session):
@@ -140,7 +172,22 @@ def on_commit(session: Any, step: object) -> Any:
 
 
 class Outbox:
-    """The databases whose outbox tables the workers sweep. Return one from a `@forj.provider`."""
+    """Tells workers which databases have an outbox table to sweep. Return one from a provider.
+
+    Example:
+        ```python
+        @forj.provider
+        def outbox(engine: Engine) -> Outbox:
+            return Outbox(engine)
+        ```
+
+    Args:
+        engine: An `Engine` or an `AsyncEngine`.
+        others: The engines of any further databases on which `on_commit` is used.
+
+    Raises:
+        ConfigError: `outbox_table` has not been called.
+    """
 
     def __init__(self, engine: "Engine | AsyncEngine", *others: "Engine | AsyncEngine") -> None:
         self._engines = (engine, *others)
@@ -184,6 +231,8 @@ def _transact(bind: Engine | Connection, work: Callable[[Connection], T]) -> T:
 
 
 class _SqlTable:
+    """The outbox's `Table` protocol, through SQLAlchemy Core."""
+
     def __init__(self, table: sa.Table, url: sa.URL, transact: _Transact) -> None:
         self.name = url.set(query={}).render_as_string()  # with no password
         self._table = table
@@ -203,7 +252,7 @@ class _SqlTable:
             .where(columns.app == app, columns.queue == queue, columns.id > after)
             .where(~columns.held_until.between(*held))
             .order_by(columns.id)
-            .limit(PAGE)
+            .limit(PAGE_SIZE)
         )
         return [row.id for row in self._fetch(query)]
 
@@ -249,7 +298,7 @@ class _Written:
     is_committed: bool = False
 
 
-def _note_insert(mapper: object, connection: Connection, row: _MappedRow) -> None:
+def _record_insert(mapper: object, connection: Connection, row: _MappedRow) -> None:
     session = orm.object_session(row)
     assert session is not None
     written = session.info.setdefault(__name__, _Written())
@@ -257,15 +306,20 @@ def _note_insert(mapper: object, connection: Connection, row: _MappedRow) -> Non
 
 
 @event.listens_for(Session, "after_commit")
-def _note_commit(session: Session) -> None:
+def _record_commit(session: Session) -> None:
     # The release of a savepoint comes here too.
-    if (written := session.info.get(__name__)) and not session.in_nested_transaction():
+    written = session.info.get(__name__)
+    if written and not session.in_nested_transaction():
         written.is_committed = True
 
 
 @event.listens_for(Session, "after_transaction_end")
 def _send_written(session: Session, transaction: SessionTransaction) -> None:
-    """By now the session has given its connections back, so even a pool of one has one to spare."""
+    """Send the rows once the outermost transaction has committed.
+
+    This event is later than "after_commit": the session has given its connections back by now, so
+    even a pool of one has one to spare.
+    """
     written = session.info.pop(__name__, None) if transaction.parent is None else None
     if written and written.is_committed:
         for connection, calls in written.calls.items():
@@ -280,11 +334,19 @@ def _send(connection: Connection, calls: list[Outgoing]) -> None:
         bind = connection.engine
         bind = bind.execution_options(schema_translate_map=schemas) if schemas else bind
     elif connection.in_transaction():
-        # The session has joined a transaction that may yet roll back. A test's always does, so
-        # there the session's commit is the one that counts.
-        calls = [call for call in calls if call.app.wiring in substitutes]
+        # The session has joined an outer transaction that may yet roll back, so leave its rows to
+        # the workers. But a test's never commits: a harness takes them now, and follows it.
+        for call in calls:
+            if harness := following(call.manager):
+                with harness.recording(harness.join(connection)):
+                    _send_through(bind, connection, [call])
+        return
+    _send_through(bind, connection, calls)
+
+
+def _send_through(bind: Engine | Connection, connection: Connection, calls: list[Outgoing]) -> None:
     table = _SqlTable(_declared().__table__, connection.engine.url, partial(_transact, bind))
-    committed = table.existing([parcel.id for call in calls for parcel in call.parcels])
+    committed = table.existing([entry.id for call in calls for entry in call.entries])
     if connection.dialect.is_async:
         sent = _await(asyncio.to_thread(send_committed, calls, committed))
     else:

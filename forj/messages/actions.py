@@ -1,4 +1,7 @@
-"""The actions as tools: their names, aliases and checked arguments."""
+"""The clients' methods as tools for a tool-calling program: names, aliases and arguments.
+
+Each model's docstring and field descriptions are shown to that program, by `Messages.actions`.
+"""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
@@ -6,14 +9,14 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 from pydantic_core import from_json, to_json
 
-from forj.core.codec import field_errors
 from forj.core.errors import InvalidOption
+from forj.core.serialization.codec import field_errors
 from forj.core.text import suggest
-from forj.drivers.protocol import STEP
+from forj.drivers.protocol.rules import CHUNK_SIZE
 from forj.messages.subscription import Subscription
-from forj.messages.threaded import SyncSubscription
+from forj.messages.sync_subscription import SyncSubscription
 
-_Count = Annotated[int, Field(ge=1, le=STEP, description="The most messages to return.")]
+_Count = Annotated[int, Field(ge=1, le=CHUNK_SIZE, description="The most messages to return.")]
 _AckIds = Annotated[list[str], Field(description="The ack_id of each received message.")]
 _OneGroup = Annotated[str | None, Field(description="Only this consumer group.")]
 _OwnGroup = Annotated[str | None, Field(description="The consumer group, if the queue has any.")]
@@ -56,7 +59,7 @@ class _Subscribe(_OnQueue):
     aliases = ("abonner", "ecouter", "listen")
     consumer_group: _OwnGroup = None
     headers: dict[str, str] | None = Field(None, description="Only messages with these headers.")
-    max_in_flight: int = Field(10, ge=1, le=STEP, description="Messages handled at once.")
+    max_in_flight: int = Field(10, ge=1, le=CHUNK_SIZE, description="Messages handled at once.")
 
 
 class _Unsubscribe(_Action):
@@ -166,8 +169,9 @@ def describe_actions() -> list[dict[str, Any]]:
 def bind(
     word: str, arguments: Mapping[str, Any] | None, on_message: object
 ) -> tuple[str, dict[str, Any]]:
-    """The method to call, and its keywords."""
-    if (name := _NAMES.get(str(word).removeprefix("queue."))) is None:
+    """Check an action's arguments. Returns the name of the method to call, and its keywords."""
+    name = _NAMES.get(str(word).removeprefix("queue."))
+    if name is None:
         raise InvalidOption(f'unknown action "{word}"; {suggest(str(word), _NAMES)}')
     action = _ACTIONS[name]
     try:
@@ -176,7 +180,9 @@ def bind(
     except ValidationError as error:
         takes = ", ".join(action.model_fields) or "nothing"
         raise InvalidOption(f"{name} takes {takes}; {field_errors(error)}") from None
-    return name, keywords | ({"callback": on_message} if name == "subscribe" else {})
+    if name == "subscribe":
+        keywords["callback"] = on_message
+    return name, keywords
 
 
 def as_json(answer: object) -> Any:

@@ -1,39 +1,66 @@
-"""Messages for async code."""
+"""The async client.
+
+Most of its methods are the blocking client's, run on the store's I/O thread. Those that wait for
+messages, or that encode them, are written here so that they never hold that thread up.
+"""
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import cached_property, partial
-from typing import Any, Self, TypeVar, overload
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from functools import cached_property, partial, wraps
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from forj.core.durations import Duration, to_seconds
-from forj.core.records import Outcome
-from forj.messages.base import REJECTED, AckMode, BaseMessages, check_receive, check_subscribe
-from forj.messages.broker import Broker
-from forj.messages.envelopes import seal
-from forj.messages.readers import Reader, Seat, deliver, hand_back, unacknowledge
-from forj.messages.subscription import Alarm, Subscription, take
-from forj.messages.values import QueueMessage, QueueStats
+from forj.messages.base import AckMode, BaseMessages, check_receive, check_subscribe
+from forj.messages.blocking import SyncMessages
+from forj.messages.consumers import Consumer, Reader
+from forj.messages.deliveries import deliver, hand_back, unacknowledge
+from forj.messages.envelopes import encode_messages
+from forj.messages.subscription import Subscription, Wakeup, call_or_undo
+from forj.messages.values import Body, QueueMessage
 
-Body = TypeVar("Body")
+P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def _awaitable(
+    method: Callable[Concatenate[BaseMessages, P], T],
+) -> Callable[Concatenate[BaseMessages, P], Coroutine[Any, Any, T]]:
+    # Type checkers and editors carry the method's signature and docstring over through `P`.
+    @wraps(method)
+    async def call(self: BaseMessages, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._broker.store.call(partial(method, self, *args, **kwargs))
+
+    return call
+
+
 class Messages(BaseMessages):
-    async def create_queue(
-        self,
-        queue: str,
-        max_size: int | None = None,
-        dead_letter_enabled: bool | None = None,
-        max_retries: int | None = None,
-        consumer_groups: Collection[str] | None = None,
-    ) -> None:
-        """Create a queue, or set what is given and add these groups. None changes nothing."""
-        await self._call(
-            lambda broker: broker.create_queue(
-                queue, max_size, dead_letter_enabled, max_retries, consumer_groups
-            )
-        )
+    """A client for plain messages. `SyncMessages` is the same without `await`.
+
+    Delivery is at least once: by priority, and then in the order of publication. The client
+    connects on first use, and is safe to share across threads, event loops and forks. Any method
+    that reaches the store may raise `forj.QueueUnavailable`.
+
+    Example:
+        ```python
+        async with Messages(app="shop") as mq:
+            await mq.publish("orders", {"id": 7})
+            for message in await mq.receive("orders", count=10):
+                print(message.body)
+                await mq.ack("orders", [message.ack_id])
+        ```
+    """
+
+    create_queue = _awaitable(SyncMessages.create_queue)
+    ack = _awaitable(SyncMessages.ack)
+    nack = _awaitable(SyncMessages.nack)
+    peek = _awaitable(SyncMessages.peek)
+    queue_stats = _awaitable(SyncMessages.queue_stats)
+    list_queues = _awaitable(SyncMessages.list_queues)
+    delete_queue = _awaitable(SyncMessages.delete_queue)
+    purge = _awaitable(SyncMessages.purge)
+    dead_letter = _awaitable(SyncMessages.dead_letter)
+    redrive = _awaitable(SyncMessages.redrive)
 
     async def publish(
         self,
@@ -44,10 +71,27 @@ class Messages(BaseMessages):
         headers: Mapping[str, str] | None = None,
         consumer_group: str | None = None,
     ) -> str:
-        """Store a message for every group, or for one, and return its id."""
+        """Store a message and return its id. The queue is created if need be.
+
+        Args:
+            queue: The queue's name.
+            body: Plain JSON data, or a pydantic model.
+            priority: From 0 (first) to 9.
+            delay_seconds: Deliver it no sooner than this.
+            headers: Text that travels with it, by which a subscription can filter.
+            consumer_group: Send it to this group alone, and not to every group.
+
+        Raises:
+            InvalidPayload: The body is not JSON, or is too large.
+            QueueFull: A group has reached the queue's `max_size`. No group has got the message.
+        """
         broker, address = self._broker, self._address(queue, consumer_group)
-        jobs = seal([body], priority, delay_seconds, headers, self._settings.max_payload_bytes)
-        if refusals := await broker.store.merged(broker.publish_each, address, jobs):
+        jobs = encode_messages(
+            [body], priority, delay_seconds, headers, self._settings.max_payload_bytes
+        )
+        # Publishes that arrive together for one address share one call to the store.
+        refusals = await broker.store.merged(broker.publish_each, address, jobs)
+        if refusals:
             raise refusals[0]
         return jobs[0].id
 
@@ -60,12 +104,17 @@ class Messages(BaseMessages):
         headers: Mapping[str, str] | None = None,
         consumer_group: str | None = None,
     ) -> list[str]:
-        """Store up to 1,000 messages, all or none, and return their ids."""
-        jobs = seal(bodies, priority, delay_seconds, headers, self._settings.max_payload_bytes)
-        await self._call(lambda broker: broker.publish(self._address(queue, consumer_group), jobs))
+        """Store up to 1,000 messages, all or none, and return their ids.
+
+        The other arguments apply to every message. They and the errors are those of `publish`.
+        """
+        jobs = encode_messages(
+            bodies, priority, delay_seconds, headers, self._settings.max_payload_bytes
+        )
+        broker = self._broker
+        await broker.store.call(partial(broker.publish, self._address(queue, consumer_group), jobs))
         return [job.id for job in jobs]
 
-    @overload
     async def receive(
         self,
         queue: str,
@@ -74,61 +123,43 @@ class Messages(BaseMessages):
         ack_mode: AckMode = "manual",
         consumer_group: str | None = None,
         *,
-        into: None = None,
-    ) -> list[QueueMessage[Any]]: ...
+        into: type[Body] | None = None,
+    ) -> list[QueueMessage[Body]]:
+        """Take the next messages. Returns as soon as there are any, or `[]` after the timeout.
 
-    @overload
-    async def receive(
-        self,
-        queue: str,
-        count: int = 1,
-        timeout: Duration = 5,
-        ack_mode: AckMode = "manual",
-        consumer_group: str | None = None,
-        *,
-        into: type[Body],
-    ) -> list[QueueMessage[Body]]: ...
+        A message that is not acknowledged within the visibility timeout is delivered again.
 
-    async def receive(
-        self,
-        queue: str,
-        count: int = 1,
-        timeout: Duration = 5,
-        ack_mode: AckMode = "manual",
-        consumer_group: str | None = None,
-        *,
-        into: type[Any] | None = None,
-    ) -> list[QueueMessage[Any]]:
-        """Up to `count` messages, as soon as there are any; or none after `timeout`."""
+        Args:
+            queue: The queue's name. It need not exist yet, unless a group is named.
+            count: The most messages to return, up to 1,000.
+            timeout: How long to wait while there are none.
+            ack_mode: With "manual", pass each message's `ack_id` to `ack` or `nack`. With "auto",
+                they are acknowledged before they are returned, so a crash loses them.
+            consumer_group: The group to read for, if the queue has named groups.
+            into: A type, such as a pydantic model, as which to validate each body.
+
+        Raises:
+            InvalidPayload: A body does not fit `into`. It is rejected, and the others go back.
+            ConfigError: The group does not exist, or the queue has groups and none was named.
+        """
         ends_at = time.monotonic() + check_receive(count, timeout, ack_mode, into)
-        seat, alarm = self._seat(queue, consumer_group), Alarm()
-        store = seat.broker.store
-        with Reader(seat, alarm.ring) as reader:
-            while not (deliveries := await take(store, partial(reader.take, count), hand_back)):
-                if (left := ends_at - time.monotonic()) <= 0:
+        consumer, wakeup = self._consumer(queue, consumer_group), Wakeup()
+        store = consumer.broker.store
+        with Reader(consumer, wakeup.set_threadsafe) as reader:
+            take = partial(reader.take, count)
+            while not (deliveries := await call_or_undo(store, take, hand_back)):
+                left = ends_at - time.monotonic()
+                if left <= 0:
                     return []
-                if reader.is_listening():
-                    await alarm.sleep(min(left, reader.pause))
-                alarm.clear()
+                if not reader.start_listening():
+                    await wakeup.sleep(min(left, reader.pause))
+                wakeup.clear()
         if into is None and ack_mode == "manual":
-            return deliver(deliveries, None, is_auto=False)  # which needs no store
+            return deliver(deliveries, None, is_auto=False)  # this makes no call to the store
         undo = unacknowledge if ack_mode == "auto" else hand_back
         delivering = partial(deliver, deliveries, into, is_auto=ack_mode == "auto")
-        return await take(store, delivering, lambda _: undo(deliveries))
+        return await call_or_undo(store, delivering, lambda _: undo(deliveries))
 
-    @overload
-    async def subscribe(
-        self,
-        queue: str,
-        callback: Callable[[QueueMessage[Any]], object] | None = None,
-        consumer_group: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        max_in_flight: int = 10,
-        *,
-        into: None = None,
-    ) -> Subscription[Any]: ...
-
-    @overload
     async def subscribe(
         self,
         queue: str,
@@ -137,25 +168,30 @@ class Messages(BaseMessages):
         headers: Mapping[str, str] | None = None,
         max_in_flight: int = 10,
         *,
-        into: type[Body],
-    ) -> Subscription[Body]: ...
+        into: type[Body] | None = None,
+    ) -> Subscription[Body]:
+        """Consume a queue in the background, until `unsubscribe` or `close`.
 
-    async def subscribe(
-        self,
-        queue: str,
-        callback: Callable[[QueueMessage[Any]], object] | None = None,
-        consumer_group: str | None = None,
-        headers: Mapping[str, str] | None = None,
-        max_in_flight: int = 10,
-        *,
-        into: type[Any] | None = None,
-    ) -> Subscription[Any]:
-        """Consume in the background. With `headers`, take only the messages that have them."""
+        A subscription keeps its messages however long they take, and rides out an outage.
+
+        Args:
+            queue: The queue's name. It need not exist yet, unless a group is named.
+            callback: Called with each message: a coroutine function, or a plain one, which runs in
+                a thread. Returning acknowledges the message, and raising rejects it. Without a
+                callback, iterate the subscription.
+            consumer_group: The group to read for, if the queue has named groups.
+            headers: Take only the messages that have these headers, and leave the rest.
+            max_in_flight: How many callbacks may run at once.
+            into: A type, such as a pydantic model, as which to validate each body.
+
+        Raises:
+            ConfigError: The group does not exist, or the queue has groups and none was named.
+        """
         headers = check_subscribe(callback, headers, max_in_flight, into)
-        seat = Seat(self._broker, self._address(queue, consumer_group), self._lease)
-        await seat.broker.store.call(seat.group)
+        consumer = Consumer(self._broker, self._address(queue, consumer_group), self._lease)
+        await consumer.broker.store.call(consumer.group)
         subscription = Subscription(
-            seat, callback, headers, max_in_flight, into, self.subscriptions.pop
+            consumer, callback, headers, max_in_flight, into, self.subscriptions.pop
         )
         self.subscriptions[subscription.id] = subscription
         return subscription
@@ -163,62 +199,16 @@ class Messages(BaseMessages):
     async def unsubscribe(
         self, subscription: Subscription[Any] | str, timeout: Duration = 10
     ) -> bool:
-        """Let running callbacks end, and hand back the rest. Returns whether it was live."""
-        live = self.subscriptions.get(
-            subscription if isinstance(subscription, str) else subscription.id
-        )
+        """End a subscription, given itself or its id. Returns whether it was still live.
+
+        Running callbacks get `timeout` to finish. What is unfinished then goes back to the queue,
+        and spends no retry.
+        """
+        key = subscription if isinstance(subscription, str) else subscription.id
+        live = self.subscriptions.get(key)
         if live is not None:
             await live.close(to_seconds(timeout, "timeout"))
         return live is not None
-
-    async def ack(self, queue: str, ack_ids: Iterable[str | None] | str) -> int:
-        """Returns how many counted. One that is late, or has been used, is refused."""
-        return await self._call(lambda broker: broker.settle(queue, ack_ids, "succeeded", None))
-
-    async def nack(
-        self, queue: str, ack_ids: Iterable[str | None] | str, requeue: bool = True
-    ) -> int:
-        """Have them delivered again, or else make them dead letters. Returns how many counted."""
-        outcome: Outcome = "retried" if requeue else "failed"
-        return await self._call(lambda broker: broker.settle(queue, ack_ids, outcome, REJECTED))
-
-    async def peek(
-        self, queue: str, count: int = 5, consumer_group: str | None = None
-    ) -> list[QueueMessage[Any]]:
-        """The next messages, which stay where they are."""
-        return await self._call(
-            lambda broker: broker.look(self._address(queue, consumer_group), count, dead=False)
-        )
-
-    async def queue_stats(self, queue: str) -> QueueStats:
-        """Count the queue's messages and consumers, in all and by group."""
-        return await self._call(lambda broker: broker.stats(queue))
-
-    async def list_queues(self) -> list[str]:
-        """The app's message queues, of those that are allowed."""
-        return await self._call(lambda broker: broker.catalog.names())
-
-    async def delete_queue(self, queue: str, consumer_group: str | None = None) -> bool:
-        """Delete a queue, or one group, with all its messages. Returns whether it was there."""
-        return await self._call(lambda broker: broker.delete(self._address(queue, consumer_group)))
-
-    async def purge(self, queue: str, consumer_group: str | None = None, dead: bool = False) -> int:
-        """Remove the messages, or with `dead` the dead letters. Returns how many."""
-        return await self._call(
-            lambda broker: broker.purge(self._address(queue, consumer_group), dead=dead)
-        )
-
-    async def dead_letter(
-        self, queue: str, count: int = 10, consumer_group: str | None = None
-    ) -> list[QueueMessage[Any]]:
-        """The dead letters, from the oldest. They stay where they are."""
-        return await self._call(
-            lambda broker: broker.look(self._address(queue, consumer_group), count, dead=True)
-        )
-
-    async def redrive(self, queue: str, consumer_group: str | None = None) -> int:
-        """Send the dead letters back to their groups, with fresh retries. Returns how many."""
-        return await self._call(lambda broker: broker.redrive(self._address(queue, consumer_group)))
 
     async def call(
         self,
@@ -227,14 +217,23 @@ class Messages(BaseMessages):
         *,
         on_message: Callable[[QueueMessage[Any]], object] | None = None,
     ) -> Any:
-        """Check and run an action, by its name or an alias. The answer is JSON's plain data."""
-        from forj.messages.actions import as_json, bind
+        """Run one of `actions()` for a tool-calling program, and return plain JSON data.
+
+        Args:
+            name: The action's name, or one of its aliases.
+            arguments: Its arguments, which are checked against its schema.
+            on_message: The callback, if the action is "subscribe".
+
+        Raises:
+            InvalidOption: There is no such action, or the arguments do not fit it.
+        """
+        from forj.messages.actions import as_json, bind  # its models take time to build
 
         method, keywords = bind(name, arguments, on_message)
         return as_json(await getattr(self, method)(**keywords))
 
     async def close(self) -> None:
-        """End the subscriptions, and let go of idle connections. It reconnects if need be."""
+        """End the subscriptions, and close idle connections. It reconnects if it is used again."""
         await asyncio.gather(*(each.close() for each in list(self.subscriptions.values())))
         await asyncio.to_thread(self._release)
 
@@ -246,9 +245,5 @@ class Messages(BaseMessages):
 
     @cached_property
     def subscriptions(self) -> dict[str, Subscription[Any]]:
-        """The live ones, by id."""
+        """This client's live subscriptions, by id."""
         return {}
-
-    def _call(self, action: Callable[[Broker], T]) -> "asyncio.Future[T]":
-        broker = self._broker
-        return broker.store.call(partial(action, broker))

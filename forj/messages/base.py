@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,23 +15,21 @@ from forj.core.errors import ConfigError, InvalidOption
 from forj.core.manifest import WIRING_VERSION, App
 from forj.core.quoting import quoted
 from forj.core.text import decode_file
-from forj.drivers.protocol import STEP
+from forj.drivers.protocol.rules import CHUNK_SIZE
 from forj.drivers.urls import parse_url
 from forj.messages.broker import Address, Broker
 from forj.messages.catalog import Catalog, check_name
+from forj.messages.consumers import Consumer
 from forj.messages.envelopes import codec_of
-from forj.messages.readers import Seat
 from forj.queues.manager import substitutes
 from forj.queues.settings import Settings, load_settings
 from forj.queues.store import Store, shared_store
 
 AckMode = Literal["manual", "auto"]
 
-REJECTED = "a consumer rejected it"
-
 
 class BaseMessages:
-    """It connects on first use, and is safe across threads, event loops and fork."""
+    """Finds the app's store, and keeps a broker for it and a consumer for each group read."""
 
     def __init__(
         self,
@@ -41,6 +40,21 @@ class BaseMessages:
         max_retries: int = 3,
         visibility_timeout: Duration = 30,
     ) -> None:
+        """Make a client. It does not connect until it is used.
+
+        Args:
+            url: The store. By default `QUEUE_URL`, as the project around the working directory has
+                it; or, under the test harness, the harness's own store.
+            app: The app that the queues belong to. By default that project's.
+            allowed_queues: If given, using any other queue raises `forj.ConfigError`.
+            max_queues: This client creates no queue once the app has this many.
+            max_retries: For the queues that this client creates: how often a message is delivered
+                again before it becomes a dead letter.
+            visibility_timeout: How long this client has to acknowledge a message that it receives.
+
+        Raises:
+            ConfigError: No `app` was given, and no project names one.
+        """
         if isinstance(allowed_queues, str):
             raise InvalidOption(
                 f"allowed_queues must be a list, such as [{quoted(allowed_queues)}]"
@@ -53,9 +67,8 @@ class BaseMessages:
         self._allowed = None if allowed_queues is None else frozenset(allowed_queues)
         self._max_queues = check_count(max_queues, "max_queues", 0, 10_000)
         self._max_retries = check_retries(max_retries)
-        self._loaded: Settings | None = None
         self._brokers: dict[Store, Broker] = {}
-        self._seats: dict[tuple[Broker, Address], Seat] = {}
+        self._consumers: dict[tuple[Broker, Address], Consumer] = {}
 
     def actions(self) -> list[dict[str, Any]]:
         """Each action's name, aliases, description and JSON schema, for a tool-calling program."""
@@ -63,11 +76,9 @@ class BaseMessages:
 
         return describe_actions()
 
-    @property
+    @cached_property
     def _settings(self) -> Settings:
-        if self._loaded is None:
-            self._loaded = load_settings(self._app)
-        return self._loaded
+        return load_settings(self._app)
 
     @property
     def _broker(self) -> Broker:
@@ -81,30 +92,32 @@ class BaseMessages:
         for manager in list(substitutes.values()):  # a test's harness
             if manager.settings.app.name == self._app.name and self._url is None:
                 return manager.queue("default").store
-        if (url := self._url or self._settings.url) is None:
+        url = self._url or self._settings.url
+        if url is None:
             raise ConfigError(
                 "messages need a store: pass url=, or set QUEUE_URL, or run within a project"
             )
         return shared_store(url)
 
     def _address(self, queue: str, group: str | None) -> Address:
-        self._broker.catalog.home(queue)
+        self._broker.catalog.home(queue)  # checks the name, and that it is allowed
         return queue, None if group is None else check_name(group, "consumer group")
 
-    def _seat(self, queue: str, group: str | None) -> Seat:
+    def _consumer(self, queue: str, group: str | None) -> Consumer:
         key = (self._broker, self._address(queue, group))
-        return self._seats.get(key) or self._seats.setdefault(key, Seat(*key, self._lease))
+        return self._consumers.setdefault(key, Consumer(*key, self._lease))
 
     def _release(self) -> None:
-        while self._seats:
-            self._seats.popitem()[1].leave()
+        while self._consumers:
+            self._consumers.popitem()[1].leave()
         for store in list(self._brokers):
             store.driver.close()
 
 
 def check_receive(count: int, timeout: Duration, ack_mode: str, into: Any) -> float:
+    """Check the arguments of `receive`, and return its timeout in seconds."""
     _check_into(into)
-    check_count(count, "count", 1, STEP)
+    check_count(count, "count", 1, CHUNK_SIZE)
     if ack_mode not in ("manual", "auto"):
         raise InvalidOption(f'ack_mode must be "manual" or "auto", not {quoted(ack_mode)}')
     return to_seconds(timeout, "timeout")
@@ -113,6 +126,7 @@ def check_receive(count: int, timeout: Duration, ack_mode: str, into: Any) -> fl
 def check_subscribe(
     callback: object, headers: Mapping[str, str] | None, max_in_flight: int, into: Any
 ) -> dict[str, str] | None:
+    """Check the arguments of `subscribe`, and return a copy of its headers."""
     _check_into(into)
     if callback is not None and not callable(callback):
         raise InvalidOption(
@@ -120,12 +134,12 @@ def check_subscribe(
         )
     if inspect.isgeneratorfunction(callback) or inspect.isasyncgenfunction(callback):
         raise InvalidOption("the callback must not yield, since calling it would run none of it")
-    check_count(max_in_flight, "max_in_flight", 1, STEP)
+    check_count(max_in_flight, "max_in_flight", 1, CHUNK_SIZE)
     return None if headers is None else check_metadata(headers, "headers")
 
 
 def _check_into(into: Any) -> None:
-    """Before anything is taken, or the mistake would spend the messages' retries."""
+    """Check it before any message is claimed, or the mistake would spend their retries."""
     try:
         if into is not None:
             codec_of(into)
@@ -136,12 +150,13 @@ def _check_into(into: Any) -> None:
 
 
 def _find_app(name: str | None) -> App:
-    """Messages need no wiring, but share the name and the settings of the project around them."""
+    """An `App` with no jobs, that has the name and the settings of the surrounding project."""
     folders = (Path.cwd(), *Path.cwd().parents)
     root = next((folder for folder in folders if (folder / "pyproject.toml").is_file()), None)
     project: dict[str, Any] = {}
-    with suppress(OSError, ValueError):
-        project = tomllib.loads(decode_file((root / "pyproject.toml").read_bytes())) if root else {}
+    if root:
+        with suppress(OSError, ValueError):
+            project = tomllib.loads(decode_file((root / "pyproject.toml").read_bytes()))
     ours = project.get("tool", {}).get("forj", {})
     if name is None:
         own_name = str(project.get("project", {}).get("name", ""))

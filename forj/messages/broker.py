@@ -1,36 +1,39 @@
-"""The actions that need no waiting, as blocking code. Both clients stand on it."""
+"""Operations on a whole message queue, across its consumer groups. They block."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 from itertools import chain, islice
 from typing import Any
 
 from forj.core.bounds import check_count, check_retries
 from forj.core.errors import InvalidOption, QueueFull
-from forj.core.masking import masked
+from forj.core.masking.mask import masked
 from forj.core.quoting import quoted
 from forj.core.records import Outcome, State, decode_header, decode_history
-from forj.core.sidecar import json_of
-from forj.drivers.browsing import InState, Row
-from forj.drivers.protocol import STEP, NewJob, Spread
+from forj.core.serialization.sidecar import json_of
+from forj.drivers.protocol.inspection import InState, Row
+from forj.drivers.protocol.jobs import FanOut, NewJob
+from forj.drivers.protocol.rules import CHUNK_SIZE
 from forj.messages.catalog import DEFAULT_GROUP, SETTINGS, Catalog, Definition, check_name
 from forj.messages.envelopes import read_ack_ids
 from forj.messages.groups import Group, Verdict
 from forj.messages.values import GroupStats, QueueMessage, QueueStats
-from forj.queues.store import STEP_BYTES, Store, patiently
+from forj.queues.paging import browse
+from forj.queues.store import CHUNK_BYTES, Store, with_retries
 
 Address = tuple[str, str | None]  # a queue, and perhaps one of its groups
 
-_LARGEST_BATCH = 4 * STEP_BYTES
+_LARGEST_BATCH = 4 * CHUNK_BYTES
 
 
 class Broker:
+    """One app's message queues in one store."""
+
     def __init__(self, store: Store, catalog: Catalog, max_retries: int) -> None:
         self.store = store
         self.catalog = catalog
-        self._new = Definition(max_retries)
+        self._defaults = Definition(max_retries)
         self._groups: dict[str, dict[str, Group]] = {}  # by queue and tag
 
     def create_queue(
@@ -51,28 +54,29 @@ class Broker:
         }
         changes = {key: value for key, value in given.items() if value is not None}
         self.catalog.change(
-            queue, lambda old: replace(old or self._new, **changes).with_groups(names)
+            queue, lambda old: replace(old or self._defaults, **changes).with_groups(names)
         )
 
     def publish(self, address: Address, jobs: Sequence[NewJob]) -> None:
-        """All of them, to all the groups addressed; or nothing."""
-        if len(jobs) > STEP or (
-            len(jobs) > 1 and sum(len(j.payload) for j in jobs) > _LARGEST_BATCH
-        ):
+        """Store the messages in every group that is addressed, or in none.
+
+        It goes by the settings that it last read. The store answers "changed" if those are out of
+        date, and then they are read again.
+        """
+        is_too_large = len(jobs) > 1 and sum(len(job.payload) for job in jobs) > _LARGEST_BATCH
+        if is_too_large or len(jobs) > CHUNK_SIZE:
             raise InvalidOption(
-                f"publish at most {STEP:,} messages, of {_LARGEST_BATCH >> 20} MiB in all, at once"
+                f"publish at most {CHUNK_SIZE:,} messages, of {_LARGEST_BATCH >> 20} MiB in all, "
+                "at once"
             )
         queue, group = address
         home, definition = self.catalog.home(queue), self.catalog.known.get(queue)
         while jobs:
             if not definition or not definition.groups or group not in (None, *definition.groups):
                 definition = self._in_use(queue, group)
-            tags = (
-                definition.groups.values() if group is None else [definition.tag_of(queue, group)]
-            )
-            targets = [f"{home}#{tag}" for tag in tags]
-            spread = Spread(SETTINGS, definition.text, targets, definition.max_size)
-            outcome = patiently(partial(self.store.driver.spread, home, spread, jobs))
+            targets = [f"{home}#{tag}" for tag in definition.tags_of(queue, group)]
+            fan_out = FanOut(SETTINGS, definition.text, targets, definition.max_size)
+            outcome = with_retries(self.store.driver.jobs(home).fan_out, fan_out, jobs)
             if outcome == "stored":
                 return
             if outcome == "full":
@@ -83,16 +87,18 @@ class Broker:
             definition = None
 
     def publish_each(self, address: Address, jobs: Sequence[NewJob]) -> dict[int, QueueFull]:
-        """For publishers that have come together. Returns the refusals by index."""
+        """Publish the merged messages of several callers, and return the refusals by index.
+
+        If they do not all fit, each half is tried, so that as many get in as there is room for.
+        """
         try:
             self.publish(address, jobs)
         except QueueFull as error:
             if len(jobs) == 1:
                 return {0: error}
             half = len(jobs) // 2
-            first, second = (
-                self.publish_each(address, part) for part in (jobs[:half], jobs[half:])
-            )
+            first = self.publish_each(address, jobs[:half])
+            second = self.publish_each(address, jobs[half:])
             return first | {half + index: error for index, error in second.items()}
         return {}
 
@@ -109,11 +115,13 @@ class Broker:
     def settle(
         self, queue: str, ack_ids: Iterable[str | None] | str, outcome: Outcome, error: str | None
     ) -> int:
-        self.catalog.home(queue)
+        """Acknowledge or reject messages, and return how many were accepted."""
+        self.catalog.home(queue)  # checks the name, and that it is allowed
         by_tag: dict[str, dict[Verdict, list[str]]] = {}
-        for ticket, ids in read_ack_ids(ack_ids).items():
-            by_tag.setdefault(ticket.group, {})[Verdict(ticket, outcome, error)] = ids
+        for ack_token, ids in read_ack_ids(ack_ids).items():
+            by_tag.setdefault(ack_token.group, {})[Verdict(ack_token, outcome, error)] = ids
         definition = self.catalog.known.get(queue)
+        # The cached settings do for an ack to known groups. A nack needs today's `max_retries`.
         if not definition or outcome != "succeeded" or by_tag.keys() - definition.names_by_tag:
             definition = self.catalog.read(queue)
         return sum(
@@ -122,22 +130,23 @@ class Broker:
             if definition and tag in definition.names_by_tag
         )
 
-    def look(
+    def peek(
         self, address: Address, count: int, *, dead: bool, masks: bool = False
     ) -> list[QueueMessage[Any]]:
-        """The next to be received, each once; or the dead letters, from the oldest."""
-        count, queue = check_count(count, "count", 1, STEP), address[0]
+        """The next messages, each once however many groups hold it; or the oldest dead letters."""
+        count, queue = check_count(count, "count", 1, CHUNK_SIZE), address[0]
         state: State = "failed" if dead else "waiting"
         found: dict[object, tuple[tuple[float, ...], QueueMessage[Any]]] = {}
-        for group in self._all(address):
+        for group in self.groups(address):
             group.advance_to_read()
-            pages = group.rows(InState(state), ("header", "payload", "history"), count)
+            pages = browse(
+                group.queue.inspector, InState(state), ("header", "payload", "history"), count
+            )
             for row in islice(chain.from_iterable(pages), count):
-                message = self._stored(queue, group, row, masks=masks)
+                message = self.stored_message(queue, group, row, masks=masks)
                 if not dead:
                     found.setdefault(row.id, ((message.priority, message.timestamp), message))
                 elif group.definition.keeps_dead:
-                    message.queue = self._dead_letter_queue(queue)
                     found[group.tag, row.id] = ((row.changed_at,), message)
         ordered = sorted(found.values(), key=lambda pair: pair[0])
         return [message for _, message in ordered[:count]]
@@ -165,18 +174,23 @@ class Broker:
 
     def purge(self, address: Address, *, dead: bool) -> int:
         states: tuple[State, ...] = ("failed",) if dead else ("running", "delayed", "waiting")
-        return sum(group.remove(states) for group in self._all(address))
+        return sum(group.remove(states) for group in self.groups(address))
 
     def redrive(self, address: Address) -> int:
-        return sum(group.redrive() for group in self._all(address) if group.definition.keeps_dead)
+        return sum(group.redrive() for group in self.groups(address) if group.definition.keeps_dead)
 
     def delete(self, address: Address) -> bool:
-        """Emptied before it goes too, so that an interruption leaves little that has no name."""
+        """Delete a queue or one group, and return whether the queue existed.
+
+        The groups are emptied both before and after they leave the catalog. If this is interrupted
+        between the two, few messages are left in a group that nothing refers to.
+        """
         queue, name = address
-        if (definition := self.catalog.read(queue)) is None:
+        definition = self.catalog.read(queue)
+        if definition is None:
             self.catalog.remove(queue)  # a creation that was interrupted may have listed it
             return False
-        groups = self._all(address)
+        groups = self.groups(address)
         for group in groups:
             group.remove(("delayed", "waiting", "failed"))
         if name is None:
@@ -190,20 +204,24 @@ class Broker:
         return True
 
     def _in_use(self, queue: str, group: str | None) -> Definition:
-        """The default group comes with its first use, so a queue of named groups has none."""
+        """The settings, after creating the queue and its default group if they are needed.
+
+        The default group is made at first use, so that a queue with named groups never gets one.
+        """
         if group not in (None, DEFAULT_GROUP):
             return self.catalog.require(queue)
 
         def with_a_group(old: Definition | None) -> Definition:
-            return old if old and old.groups else (old or self._new).with_groups([DEFAULT_GROUP])
+            current = old or self._defaults
+            return current if current.groups else current.with_groups([DEFAULT_GROUP])
 
         return self.catalog.change(queue, with_a_group)
 
-    def _all(self, address: Address) -> list[Group]:
+    def groups(self, address: Address) -> list[Group]:
+        """The one that is addressed, or else all of the queue's."""
         queue, name = address
         definition = self.catalog.require(queue)
-        tags = definition.groups.values() if name is None else [definition.tag_of(queue, name)]
-        return [self._group(queue, tag, definition) for tag in tags]
+        return [self._group(queue, tag, definition) for tag in definition.tags_of(queue, name)]
 
     def _group(self, queue: str, tag: str, definition: Definition) -> Group:
         groups = self._groups.setdefault(queue, {})
@@ -215,13 +233,16 @@ class Broker:
     def _dead_letter_queue(self, queue: str) -> str:
         return f"dlq:{self.catalog.app}:{queue}"
 
-    def _stored(self, queue: str, group: Group, row: Row, *, masks: bool) -> QueueMessage[Any]:
+    def stored_message(
+        self, queue: str, group: Group, row: Row, *, masks: bool
+    ) -> QueueMessage[Any]:
         header = decode_header(row.header)
         message = group.message(queue, row.id, header, row.payload or b"", row.attempts, None)
         text = json_of(message.body)
         message.body = masked(text, header.secrets) if masks else json.loads(text)
         if row.state == "failed":
             message.error = decode_history(row.history or "")[-1].error
+            message.queue, message.died_at = self._dead_letter_queue(queue), row.changed_at / 1_000
         return message
 
 

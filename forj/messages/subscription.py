@@ -1,4 +1,7 @@
-"""A consumer that goes on: it calls back, or is iterated, and keeps its messages while it works."""
+"""A background consumer: one task that claims messages, renews their leases and settles them.
+
+Each message goes to a callback, or to whoever iterates the subscription.
+"""
 
 import asyncio
 import inspect
@@ -16,9 +19,10 @@ from typing import Any, Generic, Self, TypeVar
 from forj.core.errors import ForjError, QueueUnavailable, StoreCorrupt
 from forj.core.outcomes import describe
 from forj.core.records import Outcome
-from forj.drivers.protocol import Lease
+from forj.drivers.protocol.jobs import Lease
+from forj.messages.consumers import Consumer, Reader
+from forj.messages.deliveries import hand_back, settle
 from forj.messages.groups import Delivery
-from forj.messages.readers import Reader, Seat, hand_back, settle
 from forj.messages.values import QueueMessage
 from forj.queues.store import Store
 
@@ -32,28 +36,30 @@ _OUTAGE_PAUSE = 0.5
 _in_callback_of: ContextVar[object] = ContextVar("in_callback_of", default=None)
 
 
-async def take(store: Store, taking: Callable[[], T], undo: Callable[[T], None]) -> T:
-    """What is taken for a caller who has meanwhile been cancelled goes back."""
-    claiming = store.call(taking)
+async def call_or_undo(store: Store, action: Callable[[], T], undo: Callable[[T], None]) -> T:
+    """Run `action` on the I/O thread. If the caller is cancelled meanwhile, `undo` its result."""
+    running = store.call(action)
     try:
-        return await asyncio.shield(claiming)
+        return await asyncio.shield(running)
     except asyncio.CancelledError:
         with suppress(ForjError):
-            await asyncio.shield(store.call(partial(undo, await claiming)))
+            await asyncio.shield(store.call(partial(undo, await running)))
         raise
 
 
 def _call_plainly(callback: Callable[[Any], object], message: QueueMessage[Any]) -> object:
     try:
         return callback(message)
-    except StopIteration as error:  # which a future cannot carry, so it would never end
+    except StopIteration as error:  # a future cannot carry this one, and would never resolve
         raise RuntimeError("the callback raised StopIteration") from error
 
 
-class Alarm(asyncio.Event):
+class Wakeup(asyncio.Event):
+    """An event that can be waited for with a timeout, and set from any thread."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.ring = partial(asyncio.get_running_loop().call_soon_threadsafe, self.set)
+        self.set_threadsafe = partial(asyncio.get_running_loop().call_soon_threadsafe, self.set)
 
     async def sleep(self, seconds: float) -> None:
         with suppress(TimeoutError):
@@ -62,11 +68,22 @@ class Alarm(asyncio.Event):
 
 
 class Subscription(Generic[Body]):
-    """Without a callback, iterate it: asking for a message acknowledges the one before."""
+    """A running subscription, from `Messages.subscribe`. It has `id`, `queue` and `consumer_group`.
+
+    If it has no callback, iterate it. Asking for a message acknowledges the one before. Leaving the
+    `async with` block acknowledges the last one, or rejects it if the block raised.
+
+    Example:
+        ```python
+        async with await mq.subscribe("orders") as orders:
+            async for order in orders:
+                print(order.body)
+        ```
+    """
 
     def __init__(
         self,
-        seat: Seat,
+        consumer: Consumer,
         callback: Callable[[QueueMessage[Body]], object] | None,
         headers: Mapping[str, str] | None,
         max_in_flight: int,
@@ -74,18 +91,20 @@ class Subscription(Generic[Body]):
         on_end: Callable[[str], object],
     ) -> None:
         self.id = os.urandom(8).hex()
-        self.queue, self.consumer_group = seat.address
-        self._seat, self._store = seat, seat.broker.store
+        self.queue, self.consumer_group = consumer.address
+        self._consumer, self._store = consumer, consumer.broker.store
         self._callback, self._into = callback, into
         self._max_in_flight = max_in_flight if callback else 1
         self._threads = ThreadPoolExecutor(max_in_flight, "forj-callback")  # started on demand
-        self._alarm = Alarm()
-        self._reader = Reader(seat, self._alarm.ring, headers)
+        self._wakeup = Wakeup()
+        self._reader = Reader(consumer, self._wakeup.set_threadsafe, headers)
         self._held: dict[Lease, Delivery] = {}  # until they are settled in the store
         self._verdicts: dict[Lease, tuple[Delivery, Outcome, str | None]] = {}
         self._calls: set[asyncio.Task[None]] = set()
-        self._asking: asyncio.Future[QueueMessage[Body]] | None = None  # an iterator, for the next
-        self._lent: Delivery | None = None  # to an iterator
+        self._next_message: asyncio.Future[QueueMessage[Body]] | None = (
+            None  # what `__anext__` awaits
+        )
+        self._current: Delivery | None = None  # the message that the iterating code has now
         self._stop_at: float | None = None
         self._renewed_at = time.monotonic()
         self._pid = os.getpid()
@@ -93,17 +112,26 @@ class Subscription(Generic[Body]):
         self._task.add_done_callback(lambda _: on_end(self.id))
 
     async def close(self, timeout: float = _GRACE) -> None:
-        """Running callbacks get `timeout` seconds. Whatever is unfinished then goes back."""
+        """End the subscription. Running callbacks get `timeout` seconds to finish.
+
+        What is unfinished then goes back to the queue, and spends no retry.
+        """
         if not self._stop(timeout):
             return
-        if (loop := self._task.get_loop()) is asyncio.get_running_loop():
+        loop = self._task.get_loop()
+        if loop is asyncio.get_running_loop():
             await asyncio.wait([self._task])
             return
-        while loop.is_running() and not self._task.done():  # another thread's, which may stop
+        # The task is on another thread's loop. Poll, since that loop may stop without a word.
+        while loop.is_running() and not self._task.done():
             await asyncio.sleep(0.01)
 
     async def wait(self) -> None:
-        """Until it is closed. Raises what ended it otherwise, such as its group's deletion."""
+        """Wait until the subscription is closed.
+
+        Raises:
+            ForjError: Whatever ended it otherwise, such as the deletion of its group.
+        """
         await asyncio.shield(self._task)
 
     def __aiter__(self) -> Self:
@@ -114,48 +142,51 @@ class Subscription(Generic[Body]):
         return self
 
     async def __anext__(self) -> QueueMessage[Body]:
-        if self._asking is not None:
+        if self._next_message is not None:
             raise RuntimeError("a subscription has one reader; subscribe again for another")
-        self._end_loan("succeeded")
-        asking = self._asking = asyncio.Future[QueueMessage[Body]]()
-        self._alarm.set()
+        self._end_current("succeeded")
+        next_message = self._next_message = asyncio.Future[QueueMessage[Body]]()
+        self._wakeup.set()
         try:
-            either: list[asyncio.Future[Any]] = [asking, self._task]
+            either: list[asyncio.Future[Any]] = [next_message, self._task]
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
-            self._end_loan("interrupted")
+            self._end_current("interrupted")
             raise
         finally:
-            self._asking = None
+            self._next_message = None
         if self._task.done():
             self._task.result()
             raise StopAsyncIteration
-        return asking.result()
+        return next_message.result()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if error is None:
-            self._end_loan("succeeded")
+            self._end_current("succeeded")
         elif isinstance(error, Exception):
-            self._end_loan("retried", describe(error))
+            self._end_current("retried", describe(error))
         await self.close()
 
     def _stop(self, timeout: float) -> bool:
-        """From any thread. Returns whether the caller can wait for the end."""
+        """Ask the task to end, from any thread. Returns whether the caller may wait for that.
+
+        A callback may not, since the task waits for it; nor a forked child, which has no such task.
+        """
         if self._pid != os.getpid():  # it goes on in the parent
             return False
         self._stop_at = min(self._stop_at or math.inf, time.monotonic() + timeout)
         with suppress(RuntimeError):  # its event loop has closed
-            self._alarm.ring()
+            self._wakeup.set_threadsafe()
         return _in_callback_of.get() is not self
 
     async def _run(self) -> None:
         is_failing = False
         try:
             while self._stop_at is None or (self._calls and time.monotonic() < self._stop_at):
-                self._alarm.clear()
+                self._wakeup.clear()
                 try:
                     pause, is_failing = await self._step(), False
                 except StoreCorrupt:
@@ -168,9 +199,9 @@ class Subscription(Generic[Body]):
                     continue
                 if self._stop_at is not None:
                     pause = min(pause, self._stop_at - time.monotonic()) if self._calls else 0
-                await self._alarm.sleep(
-                    min(pause, self._seat.lease / 3_000) if self._held else pause
-                )
+                if self._held:  # wake after a third of the lease, to renew it
+                    pause = min(pause, self._consumer.lease / 3_000)
+                await self._wakeup.sleep(pause)
         except ForjError as error:
             log.error('the subscription to "%s" has ended: %s', self.queue, error)
             raise
@@ -178,29 +209,29 @@ class Subscription(Generic[Body]):
             await self._finish()
 
     async def _step(self) -> float:
-        """Returns how long it may sleep, unless it is woken."""
+        """Settle, renew and claim, once each. Returns the seconds to sleep, unless it is woken."""
         await self._settle()
-        if time.monotonic() >= self._renewed_at + self._seat.lease / 4_000:
+        if time.monotonic() >= self._renewed_at + self._consumer.lease / 4_000:
             await self._store.call(partial(self._renew, list(self._held.values())))
             self._renewed_at = time.monotonic()
         room = self._max_in_flight - len(self._held)
-        if self._stop_at is not None or not room or not (self._callback or self._is_asked):
+        if self._stop_at is not None or not room or not self._wants_messages:
             return 2.0
         rest = self._reader.rest
         await asyncio.sleep(rest if rest > 0.02 and not self._held else 0)
-        deliveries = await take(self._store, partial(self._reader.take, room), hand_back)
+        deliveries = await call_or_undo(self._store, partial(self._reader.take, room), hand_back)
         for delivery in deliveries:
             self._held[delivery.lease] = delivery
             self._start(delivery)
-        return self._reader.pause if self._reader.is_listening() else 0.0
+        return 0.0 if self._reader.start_listening() else self._reader.pause
 
     @property
-    def _is_asked(self) -> bool:
-        return self._asking is not None and not self._asking.done()
+    def _wants_messages(self) -> bool:
+        return bool(self._callback or (self._next_message and not self._next_message.done()))
 
     def _start(self, delivery: Delivery) -> None:
-        if self._stop_at is not None or not (self._callback or self._is_asked):
-            self._judge(delivery, "interrupted")
+        if self._stop_at is not None or not self._wants_messages:
+            self._record(delivery, "interrupted")
             return
         try:
             message = delivery.decode(self._into)
@@ -208,11 +239,12 @@ class Subscription(Generic[Body]):
             self._reject(delivery, error)
             return
         if self._callback is not None:
-            self._calls.add(call := asyncio.create_task(self._call(self._callback, delivery)))
+            call = asyncio.create_task(self._call(self._callback, delivery))
+            self._calls.add(call)
             call.add_done_callback(self._forget)
-        elif self._asking is not None:
-            self._lent = delivery
-            self._asking.set_result(message)
+        elif self._next_message is not None:
+            self._current = delivery
+            self._next_message.set_result(message)
 
     async def _call(self, callback: Callable[[Any], object], delivery: Delivery) -> None:
         _in_callback_of.set(self)
@@ -227,39 +259,43 @@ class Subscription(Generic[Body]):
                     if self._stop_at is None:
                         log.warning('the subscription to "%s" is ending: %s', self.queue, error)
                     self._stop(_GRACE)
-                    self._judge(delivery, "interrupted")
+                    self._record(delivery, "interrupted")
                     return
-                if inspect.isawaitable(answer := await asyncio.wrap_future(running)):
+                answer = await asyncio.wrap_future(running)
+                if inspect.isawaitable(answer):
                     await answer
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             task = asyncio.current_task()
-            # A TaskGroup that has failed leaves its task `cancelling` too, before Python 3.13.
+            # Only a real cancellation hands the message back. `cancelling()` alone does not prove
+            # one: before Python 3.13, a TaskGroup that has failed leaves it set too.
             if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
-                self._judge(delivery, "interrupted")
+                self._record(delivery, "interrupted")
                 raise
             self._reject(delivery, error)
         else:
-            self._judge(delivery, "succeeded")
+            self._record(delivery, "succeeded")
 
     def _forget(self, call: "asyncio.Task[None]") -> None:
         self._calls.discard(call)
-        self._alarm.set()
+        self._wakeup.set()
 
     def _reject(self, delivery: Delivery, error: BaseException) -> None:
         log.error('rejected message %s of "%s"', delivery.id, self.queue, exc_info=error)
-        self._judge(delivery, "retried", describe(error))
+        self._record(delivery, "retried", describe(error))
 
-    def _end_loan(self, outcome: Outcome, error: str | None = None) -> None:
-        lent, self._lent = self._lent, None
-        if lent is not None:
-            self._judge(lent, outcome, error)
+    def _end_current(self, outcome: Outcome, error: str | None = None) -> None:
+        current, self._current = self._current, None
+        if current is not None:
+            self._record(current, outcome, error)
 
-    def _judge(self, delivery: Delivery, outcome: Outcome, error: str | None = None) -> None:
+    def _record(self, delivery: Delivery, outcome: Outcome, error: str | None = None) -> None:
+        """Record a message's outcome. The task settles it in its next step."""
         self._verdicts[delivery.lease] = (delivery, outcome, error)
-        self._alarm.set()
+        self._wakeup.set()
 
     async def _settle(self) -> None:
-        if verdicts := dict(self._verdicts):
+        verdicts = dict(self._verdicts)
+        if verdicts:
             await self._store.call(partial(settle, list(verdicts.values())))
             for lease in verdicts:
                 del self._verdicts[lease]
@@ -267,9 +303,10 @@ class Subscription(Generic[Body]):
 
     def _renew(self, held: list[Delivery]) -> None:
         for group in {delivery.group for delivery in held}:
-            group.renew([each.lease for each in held if each.group is group], self._seat.lease)
+            leases = [each.lease for each in held if each.group is group]
+            group.queue.jobs.renew(leases, self._consumer.lease)
         if held:
-            self._seat.group()  # it still counts as a consumer
+            self._consumer.group()  # renews its registration, though it is too busy to claim
 
     async def _finish(self) -> None:
         self._reader.close()
@@ -279,4 +316,4 @@ class Subscription(Generic[Body]):
         with suppress(ForjError):
             await self._settle()
             await self._store.call(partial(hand_back, list(self._held.values())))
-            await self._store.call(self._seat.leave)
+            await self._store.call(self._consumer.leave)

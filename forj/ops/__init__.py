@@ -1,1 +1,1 @@
-"""What operators do, as functions that return data. The command line only presents it."""
+"""What operators do, as functions that return data. The CLI and the dashboard only present it."""

@@ -9,7 +9,7 @@ from forj.ops.masks import masks_of
 from forj.query.run import Query, require_engine
 from forj.query.views import list_tables
 from forj.queues.manager import QueueManager
-from forj.worker.registry import Registry
+from forj.worker.wiring.registry import Registry
 
 __all__ = ["ask", "require_engine", "tables"]
 
@@ -19,14 +19,14 @@ _MEMORY_MIB = 256
 
 
 def ask(manager: QueueManager, registry: Registry[Any] | None, sql: str) -> dict[str, Any]:
-    """As `query --json` prints it, but `rows` has only the first of `row_count`."""
+    """Run a query. Returns what `query --json` prints, but with at most MOST_ROWS rows."""
     payload_type, masks = partial(_payload_type, registry), masks_of(manager.settings.app)
     found = Query(manager, payload_type, masks, sql, [], None, _TIMEOUT, _MEMORY_MIB).run()
     return replace(found, rows=found.rows[:MOST_ROWS]).as_json() | {"row_count": found.row_count}
 
 
 def tables(app: App, registry: Registry[Any] | None) -> dict[str, dict[str, str]]:
-    """Types, by table and column."""
+    """The type of each column, by table and column."""
     found: dict[str, dict[str, str]] = {}
     for row in list_tables(app, partial(_payload_type, registry)).rows:
         found.setdefault(row["table"], {})[row["column"]] = row["type"]

@@ -5,10 +5,10 @@ from typing import Any
 from forj.client.dispatch import Dispatch, new_job
 from forj.client.handles import SyncHandle
 from forj.client.kinds import JobKind, JobTypes
-from forj.client.options import resolve_terms
+from forj.client.options import resolve_options
 from forj.core.errors import InvalidPayload
 from forj.core.manifest import JobSpec
-from forj.drivers.protocol import NewJob
+from forj.drivers.protocol.jobs import NewJob
 from forj.ops.payload_files import PayloadFile
 from forj.queues.manager import QueueManager
 
@@ -19,13 +19,18 @@ _NOTHING_DISPATCHED = (
 
 
 class JsonDispatcher:
+    """Dispatches one kind of job, from payloads that a person wrote."""
+
     def __init__(self, manager: QueueManager, spec: JobSpec, types: JobTypes) -> None:
         self._kind = JobKind(spec, types, lambda: manager)
-        self._terms = resolve_terms(spec, {})
+        self._options = resolve_options(spec, {})
 
     def one(self, payload: str | None) -> SyncHandle[Any]:
         try:
-            job = self._job("null" if payload is None else payload)
+            if payload is None:
+                job = new_job(self._kind, self._options, self._kind.types.payload.nothing())
+            else:
+                job = self._job(payload)
         except InvalidPayload:
             if payload is not None:
                 raise
@@ -37,7 +42,8 @@ class JsonDispatcher:
         """A job for each payload in the file; or none, if any is bad."""
         jobs, problems = [], []
         try:
-            for number, text in file.array_items() if self._is_array(file) else file.lines():
+            payloads = file.array_items() if self._is_array(file) else file.lines()
+            for number, text in payloads:
                 try:
                     jobs.append(self._job(text))
                 except InvalidPayload as error:
@@ -53,7 +59,10 @@ class JsonDispatcher:
         return self._send(jobs)
 
     def _is_array(self, file: PayloadFile) -> bool:
-        """A line that is a payload as it stands is one, even where payloads are lists."""
+        """Whether the file is one JSON array of payloads, and not JSON Lines.
+
+        If payloads are lists themselves, a first line that is a valid payload means JSON Lines.
+        """
         if not file.first_line.startswith("["):
             return False
         try:
@@ -63,7 +72,7 @@ class JsonDispatcher:
         return False
 
     def _job(self, payload: str) -> NewJob:
-        return new_job(self._kind, self._terms, self._kind.types.payload.parse(payload))
+        return new_job(self._kind, self._options, self._kind.types.payload.parse(payload))
 
     def _send(self, jobs: list[NewJob]) -> list[SyncHandle[Any]]:
         dispatch = Dispatch(self._kind, jobs)

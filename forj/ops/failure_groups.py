@@ -1,108 +1,114 @@
-"""Failed jobs, grouped by job and error; retrying and forgetting a whole group."""
+"""Failed jobs by cause, and a cause's jobs by message. The stores keep both counts exactly.
 
-import hashlib
-import re
-from collections.abc import Iterator, Sequence
+A store has only a key for each. The words come from the latest job to fail.
+"""
+
+from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from forj.core.records import Status, decode_header, decode_history, timestamp
-from forj.drivers.browsing import InState, Latest, Path, Row
-from forj.drivers.protocol import PAGE
-from forj.ops.queues import count_jobs
-from forj.ops.survey import pages, survey
+from forj.core.errors import ForjError, InvalidOption
+from forj.core.records import Status, decode_header, timestamp
+from forj.drivers.protocol.inspection import ById, FailureCount, pages
+from forj.drivers.protocol.rules import CHUNK_SIZE
+from forj.ops.reading import ask_each, records_of
 from forj.queues.manager import Queue
-from forj.queues.store import patiently
+from forj.queues.paging import browse
+from forj.queues.store import with_retries
 
-MOST_GROUPED = 2_000  # of each queue's newest failures
-MOST_GROUPS = 100
+PAGE_SIZE = 50
 
-# What differs between two jobs with one fault: addresses, ids and long numbers. Three digits stay,
-# since they are so often a status code.
-_PARTICULARS = re.compile(
-    r"(?<![\w.+-])[\w.+-]+@[\w-]+(?:\.[\w-]+)*"
-    r"|\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b"
-    r"|\b0x[0-9a-f]{6,}\b|\b(?=[a-f]*\d)[0-9a-f]{8,}\b|\d+\.\d+(?:\.\d+)*|\d{4,}",
-    re.IGNORECASE,
-)
+Counted = tuple[Queue, FailureCount]
 
 
-class Cause(NamedTuple):
-    name: str
-    error: str  # its first line, with "…" for the particulars
-
-    @property
-    def key(self) -> str:
-        return hashlib.sha256(ascii(tuple(self)).encode()).hexdigest()[:16]
-
-
-def cause_of(row: Row) -> Cause:
-    errors = (entry.error for entry in reversed(decode_history(row.history or "")))
-    line = next(filter(None, errors), "").strip().partition("\n")[0]
-    return Cause(decode_header(row.header).name, _PARTICULARS.sub("…", line))
-
-
-def group_failures(queues: Sequence[Queue]) -> dict[str, Any]:
-    """The largest groups first. One that `is_partial` may have older jobs than those counted."""
-    found, unreachable = survey(queues, _group)
-    groups = [group for _, each in found.values() for group in each]
-    groups.sort(key=lambda group: (group["count"], group["last_at"]), reverse=True)
+def group_failures(
+    queues: Sequence[Queue], names: Sequence[str] = (), offset: int = 0, limit: int = PAGE_SIZE
+) -> dict[str, Any]:
+    """A page of the groups, from the largest. With `names`, only those of such jobs."""
+    found, unreachable = ask_each(queues, partial(count_causes, names=names))
+    causes = [(queue, count) for queue in queues for count in found.get(queue.name, ())]
+    causes.sort(key=lambda each: (-each[1].jobs, -each[1].last_at, each[1].key))
     return {
-        "groups": groups[:MOST_GROUPS],
-        "groups_left_out": len(groups[MOST_GROUPS:]),
-        "grouped": sum(group["count"] for group in groups),
-        "total": sum(total for total, _ in found.values()),
-        "is_partial": any(group["is_partial"] for group in groups),
+        "groups": describe_counts(causes[offset : offset + limit], "cause"),
+        "group_count": len(causes),
+        "total": sum(count.jobs for _, count in causes),
         "unreachable": unreachable,
     }
 
 
-def retry_group(queue: Queue, cause: str, until: int) -> tuple[int, int]:
-    """Returns how many were retried, and how many not, as when a unique twin holds one back."""
-    retried = chosen = 0
-    for ids in _members(queue, cause, until):
-        retried += len(patiently(partial(queue.store.driver.replay, queue.physical_name, ids)))
-        chosen += len(ids)
-    return retried, chosen - retried
+def show_group(queue: Queue, cause: str, cursor: str | None = None) -> dict[str, Any]:
+    """A group and a page of its messages, from the commonest. `group` is None once it is empty."""
+    counts = [(queue, count) for count in count_causes(queue) if count.key == cause]
+    try:
+        page = with_retries(queue.inspector.messages, cause, cursor, PAGE_SIZE)
+    except Exception as error:
+        if isinstance(error, ForjError) or not cursor:
+            raise
+        raise InvalidOption("the cursor is damaged; begin without it") from error
+    return {
+        "group": next(iter(describe_counts(counts, "cause")), None),
+        "messages": describe_counts([(queue, count) for count in page.items], "message"),
+        "cursor": page.cursor,
+    }
 
 
-def forget_group(queue: Queue, cause: str, until: int) -> int:
-    delete = partial(queue.store.driver.delete, queue.physical_name)
-    members = _members(queue, cause, until)
-    return sum(len(patiently(partial(delete, ids, ["failed"]))) for ids in members)
+def list_messages(queues: Sequence[Queue], cause: str, offset: int, limit: int) -> dict[str, Any]:
+    """A cause's messages in all these queues, from the commonest."""
+    found, unreachable = ask_each(
+        queues, lambda queue: count_messages(queue, cause, offset + limit)
+    )
+    counts = [(queue, count) for queue in queues for count in found.get(queue.name, ())]
+    counts.sort(key=lambda each: -each[1].jobs)
+    messages = describe_counts(counts[offset : offset + limit], "message")
+    return {"messages": messages, "unreachable": unreachable}
 
 
-def _group(queue: Queue) -> tuple[int, list[dict[str, Any]]]:
-    total, grouped = count_jobs([queue], [Status.Failed]), 0
-    groups: dict[Cause, dict[str, Any]] = {}
-    for rows in _walk(queue, Latest("failed")):
-        for row in rows:
-            if (cause := cause_of(row)) not in groups:
-                groups[cause] = cause._asdict() | {
-                    "queue": queue.name,
-                    "cause": cause.key,
-                    "count": 0,
-                    "last_id": row.id,
-                    "last_at": timestamp(row.changed_at),
-                    "until": row.changed_at,
-                }
-            groups[cause]["count"] += 1
-            groups[cause]["first_at"] = timestamp(row.changed_at)
-        if (grouped := grouped + len(rows)) >= MOST_GROUPED:
+def count_causes(queue: Queue, names: Sequence[str] = ()) -> list[FailureCount]:
+    causes = []
+    for page in pages(lambda cursor: with_retries(queue.inspector.causes, cursor)):
+        causes += page.items
+    if not names:
+        return causes
+    named = set()
+    for start in range(0, len(causes), CHUNK_SIZE):
+        latest = ById(tuple(count.last_id for count in causes[start : start + CHUNK_SIZE]))
+        for rows in browse(queue.inspector, latest, ["header"]):
+            named |= {row.id for row in rows if decode_header(row.header).name in names}
+    return [count for count in causes if count.last_id in named]
+
+
+def count_messages(queue: Queue, cause: str, limit: int) -> list[FailureCount]:
+    """The commonest."""
+    counts: list[FailureCount] = []
+    size = min(limit, PAGE_SIZE)
+    for page in pages(lambda cursor: with_retries(queue.inspector.messages, cause, cursor, size)):
+        counts += page.items
+        if len(counts) >= limit:
             break
-    is_partial = MOST_GROUPED <= grouped < total
-    return total, [group | {"is_partial": is_partial} for group in groups.values()]
+    return counts[:limit]
 
 
-def _members(queue: Queue, cause: str, until: int) -> Iterator[list[str]]:
-    """All that had failed by `until`: not those that nobody has seen, or that fail again."""
-    for rows in _walk(queue, InState("failed")):
-        if ids := [r.id for r in rows if r.changed_at <= until and cause_of(r).key == cause]:
-            yield ids
-        if rows and rows[-1].changed_at > until:
-            return
-
-
-def _walk(queue: Queue, path: Path) -> Iterator[list[Row]]:
-    browse = partial(queue.store.driver.browse, queue.physical_name, path, ("header", "history"))
-    return (page.items for page in pages(lambda cursor: browse(cursor, PAGE)))
+def describe_counts(counts: Sequence[Counted], key_name: str) -> list[dict[str, Any]]:
+    """The words are None if the latest job has been retried or removed in the moment since."""
+    queues = {queue.name: queue for queue, _ in counts}
+    records = records_of(queues.values(), [(queue.name, count.last_id) for queue, count in counts])
+    described = []
+    for queue, count in counts:
+        job = records.get((queue.name, count.last_id))
+        failure = job.history[-1] if job and job.status is Status.Failed else None
+        described.append(
+            {
+                key_name: count.key,
+                "queue": queue.name,
+                "name": job and job.header.name,
+                "count": count.jobs,
+                "message_count": count.messages,
+                "error": failure and failure.error,
+                "error_type": failure and failure.error_type,
+                "raised_in": failure and failure.raised_in,
+                "first_at": timestamp(count.first_at),
+                "last_at": timestamp(count.last_at),
+                "last_id": count.last_id,
+            }
+        )
+    return described

@@ -6,7 +6,7 @@ from typing import Any
 from forj.core.errors import ConfigError
 from forj.core.manifest import App
 from forj.core.text import suggest
-from forj.worker.health import ANSWER_TIMEOUT, host_reports, verdict
+from forj.worker.health.reports import ANSWER_TIMEOUT, host_reports, verdict
 
 
 def check_health(

@@ -1,24 +1,34 @@
-"""Masks for operators, from the generated client: it loads one job's types, and no registry."""
+"""Secret masking for operators' commands.
+
+It gets each job's types from the generated client, which imports them without the handlers of
+other jobs.
+"""
 
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from forj.client.kinds import JobTypes
 from forj.core.manifest import App, JobSpec
-from forj.core.masks import Masks, Role
+from forj.core.masking.finders import Masks, Role
 
 if TYPE_CHECKING:
-    from forj.core.codec import Codec
+    from forj.core.serialization.codec import Codec
 
 
 def masks_of(app: App) -> Masks:
     return Masks(app, partial(_codec, app))
 
 
-def _codec(app: App, job: JobSpec, role: Role) -> "Codec":
+def types_of(app: App, job: JobSpec) -> JobTypes:
     if app.django:
-        from forj.worker.django import set_up
+        from forj.worker.wiring.django import set_up
 
         set_up(app.django)
-    codec: Codec = import_module(app.wiring).SyncJobs()._codec(job, role)
-    return codec
+    types: JobTypes = getattr(import_module(app.wiring).SyncJobs(), job.attribute)._kind.types
+    return types
+
+
+def _codec(app: App, job: JobSpec, role: Role) -> "Codec":
+    types = types_of(app, job)
+    return types.payload if role == "payload" else types.result

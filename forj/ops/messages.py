@@ -11,7 +11,7 @@ from forj.queues.settings import Settings
 
 def messages_of(settings: Settings, visibility_timeout: Duration = 30) -> SyncMessages:
     client = SyncMessages(app=settings.app.name, visibility_timeout=visibility_timeout)
-    client._loaded = settings  # those of the app's root, whatever the working directory
+    client._settings = settings  # those of the app's root, whatever the working directory
     return client
 
 
@@ -26,7 +26,7 @@ def message_queues(settings: Settings) -> list[QueueStats]:
 
 
 def describe_message_queues(settings: Settings) -> list[dict[str, Any]]:
-    """With the keys of `queues.describe_queue`."""
+    """Each message queue, with the same keys as `queues.describe_queue` gives a job queue."""
     return [
         {
             "queue": stats.queue,
@@ -36,6 +36,7 @@ def describe_message_queues(settings: Settings) -> list[dict[str, Any]]:
             "running": stats.in_flight,
             "failed": stats.dead,
             "paused": False,
+            "paused_tenants": [],
             "oldest_waiting_s": stats.oldest_waiting_s,
             "broker": str(settings.url),
             "workers": [],
@@ -46,13 +47,9 @@ def describe_message_queues(settings: Settings) -> list[dict[str, Any]]:
     ]
 
 
-def show_messages(
-    settings: Settings, queue: str, group: str | None, count: int, *, dead: bool
+def next_messages(
+    settings: Settings, queue: str, group: str | None, count: int
 ) -> list[QueueMessage[Any]]:
-    """The next messages, or the dead letters, with their secrets masked."""
+    """With their secrets masked."""
     client = messages_of(settings)
-    return client._broker.look(client._address(queue, group), count, dead=dead, masks=True)
-
-
-def redrive(settings: Settings, queue: str, group: str | None) -> int:
-    return messages_of(settings).redrive(queue, group)
+    return client._broker.peek(client._address(queue, group), count, dead=False, masks=True)

@@ -1,14 +1,13 @@
 """Brings stores to this build's format."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 from forj.drivers.formats import FORMAT_VERSION, Report
-from forj.drivers.protocol import MESSAGES
+from forj.drivers.protocol.rules import MESSAGES
 from forj.drivers.urls import StoreUrl
 from forj.queues.settings import Settings
-from forj.queues.store import patiently, shared_store
+from forj.queues.store import shared_store, with_retries
 
 
 class Target(NamedTuple):
@@ -20,7 +19,10 @@ class Target(NamedTuple):
 
 
 def targets_of(settings: Settings) -> list[Target]:
-    """Another app that shares a Redis may not be ready to upgrade, so its queues are left out."""
+    """Each store that the app uses, with only the app's own queues.
+
+    Another app that shares a Redis may not be ready to upgrade.
+    """
     app, queues = settings.app.name, settings.queues.values()
     names = {f"{MESSAGES}{app}", *(queue.physical_name for queue in queues)}
 
@@ -47,17 +49,17 @@ def migrate_stores(targets: list[Target], report: Report) -> list[dict[str, Any]
         if pending:
             report(f"{target.url}: applying {', '.join(pending)}")
         if pending or store["format"] is None:
-            patiently(partial(shared_store(target.url).driver.migrate, queues, report))
+            with_retries(shared_store(target.url).driver.migrate, queues, report)
             store |= _describe(target, queues) | {"applied": pending}
     return found
 
 
 def _describe(target: Target, queues: list[str]) -> dict[str, Any]:
-    stamp, pending = patiently(partial(shared_store(target.url).driver.format_status, queues))
+    stamp, pending = with_retries(shared_store(target.url).driver.format_status, queues)
     return {
         "store": str(target.url),
-        "format": stamp and stamp.format,
-        "oldest_compatible": stamp and stamp.oldest,
+        "format": stamp.format if stamp else None,
+        "oldest_compatible": stamp.oldest if stamp else None,
         "build_format": FORMAT_VERSION,
         "pending": pending,
     }
@@ -66,5 +68,5 @@ def _describe(target: Target, queues: list[str]) -> dict[str, Any]:
 def _queues(target: Target) -> list[str]:
     if target.url.driver != "redis":
         return []
-    stored = filter(target.includes, patiently(shared_store(target.url).driver.queues))
+    stored = filter(target.includes, with_retries(shared_store(target.url).driver.queues))
     return sorted({*stored, *target.declared})

@@ -5,13 +5,13 @@ from typing import Any
 
 from forj.core.records import Status
 from forj.ops.queues import describe_queue
-from forj.ops.survey import survey
+from forj.ops.reading import ask_each
 from forj.queues.manager import Queue
 from forj.queues.throughput import SPANS, Period, read_throughput
 
 
 def overview(queues: Sequence[Queue]) -> dict[str, Any]:
-    by_name, unreachable = survey(
+    by_name, unreachable = ask_each(
         queues, lambda queue: describe_queue(queue) | {"throughput": read_throughput(queue)}
     )
     found: list[dict[str, Any]] = list(by_name.values())
@@ -29,7 +29,7 @@ def overview(queues: Sequence[Queue]) -> dict[str, Any]:
 
 
 def _sum(series: list[list[Period]]) -> list[Period]:
-    """By time, since a minute may have turned between two queues' answers."""
+    """Add up the queues' series by start time, since a minute may turn between two answers."""
     sums: dict[int, Period] = {}
     for periods in series:
         for start, succeeded, failed in periods:

@@ -87,7 +87,8 @@ class PayloadFile:
         read_line = partial(self._stream.readline, SWELLING * self._max_bytes + 1)
         for number, line in enumerate(iter(read_line, ""), 1):
             # Files that were joined together have a BOM at each seam.
-            if (line := line.removeprefix("\ufeff")).strip():
+            line = line.removeprefix("\ufeff")
+            if line.strip():
                 yield number, line
 
 
@@ -104,5 +105,6 @@ def _item_spans(text: str) -> Iterator[tuple[int, int]]:
             at = skip_space(at + 1)
         elif not text.startswith("]", at):
             raise json.JSONDecodeError('Expecting "," or "]"', text, at)
-    if (at := skip_space(at + 1)) < len(text):
+    at = skip_space(at + 1)
+    if at < len(text):
         raise json.JSONDecodeError("More follows its end", text, at)

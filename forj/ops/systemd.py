@@ -65,8 +65,9 @@ def systemd_units(settings: Settings, queues: Sequence[str] = ()) -> list[dict[s
 
 
 def _user(app: App) -> str:
-    """Whoever asks; or, under sudo, whoever owns the code."""
-    if uid := os.geteuid() or (app.root or Path(sys.prefix)).stat().st_uid:
+    """The unit's `User=` line: the current user; or, for root, the owner of the code."""
+    uid = os.geteuid() or (app.root or Path(sys.prefix)).stat().st_uid
+    if uid:
         with suppress(KeyError):
             return f"User={pwd.getpwuid(uid).pw_name}"
         return f"User={uid}"
@@ -88,7 +89,8 @@ def _environment(app: App) -> list[str]:
         lines.append(f"Environment={_quoted(f'FORJ_PYTHON={sys.executable}')}")
     ours = re.compile(rf"{app.variable_prefix}(QUEUE_\w+|APP_SHUTDOWN_TIMEOUT)", re.ASCII)
     file = f"/etc/{app.name}/environment"
-    if names := sorted(name for name, text in os.environ.items() if ours.fullmatch(name) and text):
+    names = sorted(name for name, text in os.environ.items() if ours.fullmatch(name) and text)
+    if names:
         # Required, or the worker would quietly serve another store than this shell does.
         advice = f"# Secrets go in this file, which must also set: {', '.join(names)}"
         return [*lines, advice, f"EnvironmentFile={file}"]

@@ -1,19 +1,30 @@
-"""Asks whether this build could run the jobs that are stored. It changes nothing."""
+"""Asks whether this build could run the jobs and schedules that are stored. It changes nothing."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 from itertools import islice
 from typing import Any
 
-from forj.core.errors import InvalidPayload
+from forj.client.kinds import JobKind
+from forj.client.schedules.reading import walk
+from forj.client.schedules.records import ScheduleRecord
+from forj.client.schedules.tick_jobs import Template, tick_job
+from forj.core.errors import InvalidOption, InvalidPayload
 from forj.core.probes import PROBE
 from forj.core.records import JobRecord, Status
-from forj.drivers.browsing import Everything
-from forj.drivers.protocol import MESSAGES, PAGE
-from forj.queues.manager import QueueManager
-from forj.queues.store import Store, patiently
-from forj.worker.registry import Registry
+from forj.core.schedules import next_tick
+from forj.drivers.protocol.inspection import Everything
+from forj.drivers.protocol.rules import MESSAGES, PAGE_SIZE
+from forj.ops.schedules import NO_HANDLER, kinds_of
+from forj.ops.verify_workflows import workflow_problems
+from forj.queues.manager import Queue, QueueManager
+from forj.queues.paging import browse
+from forj.queues.store import Store, with_retries
+from forj.worker.wiring.registry import Registry
+
+SCHEDULE_STATUS = "Schedule"  # in place of a job's status, in the row of a run-time schedule
 
 _UNFINISHED = (Status.Waiting, Status.Scheduled, Status.Running)
 _NOTES = {
@@ -28,7 +39,9 @@ def verify(
     queues: Sequence[str],
     other_apps: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Only unfinished jobs can be `unrunnable`; trouble with finished ones is among the notes.
+    """Unfinished jobs can be `unrunnable`, and so can failed workflows, which a retry resumes.
+
+    Trouble with other finished jobs is among the notes.
 
     Jobs with this app's names in another app's queue count as stranded by a rename, unless that is
     one of `other_apps`.
@@ -43,17 +56,19 @@ def verify(
 
     selected = [manager.queue(name) for name in queues or manager.settings.queues]
     for queue in selected:
-        for record in stored_jobs(queue.store, queue.physical_name):
-            checked += record.status in _UNFINISHED
-            if problem := _problem(manager, registry, record):
-                if record.status in _UNFINISHED:
-                    report(queue.name, record, problem)
-                else:
-                    finished[record.status, record.header.name] += 1
+        for record, problem, is_workflow in _examined(manager, registry, queue):
+            if record.status in _UNFINISHED:
+                checked += 1
+            if problem and (record.status in _UNFINISHED or is_workflow):
+                checked += record.status not in _UNFINISHED
+                report(queue.name, record, problem)
+            elif problem:
+                finished[record.status, record.header.name] += 1
     notes = [_NOTES[status].format(count=n, name=name) for (status, name), n in finished.items()]
 
     app = manager.settings.app
-    for store, name in () if queues else _unserved(manager):
+    unserved = [] if queues else _unserved(manager)
+    for store, name in unserved:
         waiting = (record for record in stored_jobs(store, name) if record.status in _UNFINISHED)
         problem = f'no queue of this build is "{name}" at {store.url}'
         if not name.startswith(f"{app.name}."):
@@ -65,14 +80,71 @@ def verify(
         for record in waiting:
             checked += 1
             report(name, record, problem)
-    return {"checked": checked, "unrunnable": list(unrunnable.values()), "notes": notes}
+    schedules = list(_schedules(manager, registry, selected, with_unserved=not queues))
+    return {
+        "checked": checked,
+        "checked_schedules": len(schedules),
+        "unrunnable": [*unrunnable.values(), *(each for each in schedules if each["problem"])],
+        "notes": notes,
+    }
+
+
+def _examined(
+    manager: QueueManager, registry: Registry[Any], queue: Queue
+) -> Iterator[tuple[JobRecord, str | None, bool]]:
+    """Each stored job, its problem, and whether that lies in a workflow's journal."""
+    app, records = manager.settings.app, stored_jobs(queue.store, queue.physical_name)
+
+    def may_resume(record: JobRecord) -> bool:
+        spec = app.jobs_by_name.get(record.header.name)
+        if spec is None or record.status in (Status.Succeeded, Status.Cancelled):
+            return False
+        has_begun = bool(record.history) or record.status is Status.Running
+        return spec.workflow is not None or has_begun
+
+    while page := list(islice(records, PAGE_SIZE)):
+        found = workflow_problems(queue.journals, app, registry, list(filter(may_resume, page)))
+        for record in page:
+            problem = found.get(record.id) or _problem(manager, registry, record)
+            yield record, problem, record.id in found
+
+
+def _schedules(
+    manager: QueueManager, registry: Registry[Any], queues: list[Queue], *, with_unserved: bool
+) -> Iterator[dict[str, str]]:
+    """A row for each run-time schedule. Its problem is empty if this build could fire it."""
+    app, kind_named = manager.settings.app, cache(kinds_of(manager, registry))
+
+    def row(queue: Queue, record: ScheduleRecord, problem: str) -> dict[str, str]:
+        schedule = {"id": record.id, "name": record.name, "queue": queue.name}
+        return schedule | {"status": SCHEDULE_STATUS, "problem": problem}
+
+    for record, queue, _, _ in walk(queues):
+        is_known = record.name in app.jobs_by_name
+        yield row(
+            queue, record, _problem_of_schedule(record, kind_named) if is_known else NO_HANDLER
+        )
+    for store, name in _other_queues(manager) if with_unserved else ():
+        if name.startswith(f"{app.name}."):
+            former = replace(queues[0], store=store, name=name, physical_name=name)
+            problem = f'no queue of this build is "{name}" at {store.url}'
+            yield from (row(former, each.record, problem) for each in walk([former]))
+
+
+def _problem_of_schedule(record: ScheduleRecord, kind_named: Callable[[str], JobKind]) -> str:
+    try:
+        next_tick(record.schedule, 0)
+        tick_job(kind_named(record.name), Template.stored(record), 0)
+    except (InvalidOption, InvalidPayload) as error:
+        return str(error)
+    return ""
 
 
 def _is_former_queue(manager: QueueManager, store: Store, name: str) -> bool:
     """Whether a queue under another name holds this app's jobs, going by the first of them."""
     waiting = (record for record in stored_jobs(store, name) if record.status in _UNFINISHED)
     known = manager.settings.app.jobs_by_name
-    return any(record.header.name in known for record in islice(waiting, PAGE))
+    return any(record.header.name in known for record in islice(waiting, PAGE_SIZE))
 
 
 def _problem(manager: QueueManager, registry: Registry[Any], record: JobRecord) -> str | None:
@@ -82,7 +154,7 @@ def _problem(manager: QueueManager, registry: Registry[Any], record: JobRecord) 
     if record.status is Status.Cancelled or (spec is None and record.status is Status.Succeeded):
         return None
     if spec is None:
-        return "no handler has this name or alias"
+        return _problem_of_undeclared(manager, registry, record)
     types = registry.jobs_by_name[spec.name].types
     try:
         if record.status is Status.Succeeded:
@@ -94,23 +166,38 @@ def _problem(manager: QueueManager, registry: Registry[Any], record: JobRecord) 
     return None
 
 
+def _problem_of_undeclared(
+    manager: QueueManager, registry: Registry[Any], record: JobRecord
+) -> str | None:
+    found = registry.find_job(record.header.name, manager) if registry.find_job else None
+    if found is None:
+        return NO_HANDLER
+    try:
+        found.check(found.entry.types.payload.decode(record.payload or b"null"))
+    except InvalidPayload as error:
+        return str(error)
+    return None
+
+
 def stored_jobs(store: Store, physical_name: str) -> Iterator[JobRecord]:
-    driver, cursor = store.driver, None
-    while True:
-        page = patiently(partial(driver.browse, physical_name, Everything(), (), cursor, PAGE))
-        ids, cursor = [row.id for row in page.items], page.cursor
-        yield from filter(None, patiently(partial(driver.fetch, physical_name, ids, payloads=True)))
-        if cursor is None:
-            return
+    inspector = store.driver.inspector(physical_name)
+    for rows in browse(inspector, Everything(), (), PAGE_SIZE):
+        ids = [row.id for row in rows]
+        yield from filter(None, with_retries(inspector.fetch, ids, payloads=True))
 
 
 def _unserved(manager: QueueManager) -> Iterator[tuple[Store, str]]:
     """The physical queues with unfinished jobs that share a store with the app's own."""
-    queues = [manager.queue(name) for name in manager.settings.queues]
+    for store, name in _other_queues(manager):
+        counts = with_retries(store.driver.inspector(name).stats).counts
+        if any(counts[status] for status in _UNFINISHED):
+            yield store, name
+
+
+def _other_queues(manager: QueueManager) -> Iterator[tuple[Store, str]]:
+    queues = manager.queues()
     served = {(queue.store, queue.physical_name) for queue in queues}
     for store in dict.fromkeys(queue.store for queue in queues):
-        for name in patiently(store.driver.queues):
+        for name in with_retries(store.driver.queues):
             if (store, name) not in served and not name.startswith(MESSAGES):
-                counts = patiently(partial(store.driver.stats, name)).counts
-                if any(counts[status] for status in _UNFINISHED):
-                    yield store, name
+                yield store, name

@@ -3,11 +3,14 @@
 import json
 from typing import Any
 
+from forj.core.controls import describe_limit
+from forj.core.controls.debounce import DebounceKey
+from forj.core.controls.unique import UniqueKey
 from forj.core.durations import format_duration
-from forj.core.limits import Concurrency, LimitSpec, Rate, Unique
 from forj.core.manifest import App, JobSpec
+from forj.core.schedules import Schedule
 from forj.ops.schemas import job_schemas
-from forj.worker.registry import Registry
+from forj.worker.wiring.registry import Registry
 
 
 def describe_wiring(app: App, registry: Registry[Any] | None) -> list[dict[str, Any]]:
@@ -15,6 +18,7 @@ def describe_wiring(app: App, registry: Registry[Any] | None) -> list[dict[str, 
     jobs: dict[str, dict[str, Any]] = {
         job.name: {
             "name": job.name,
+            "attribute": job.attribute,
             "queue": job.queue,
             "handler": job.handler,
             "policy": _policy(job),
@@ -32,34 +36,42 @@ def describe_wiring(app: App, registry: Registry[Any] | None) -> list[dict[str, 
     return list(jobs.values())
 
 
+def describe_hooks(registry: Registry[Any] | None) -> dict[str, list[str]]:
+    """The functions that every job passes through, by their kind, in the order of their calls."""
+    if registry is None:
+        return {}
+    entries = {
+        "on_dispatch": registry.dispatch_hooks,
+        "middleware": registry.middleware,
+        "on_outcome": registry.outcome_hooks,
+    }
+    return {kind: [entry.source for entry in found] for kind, found in entries.items() if found}
+
+
 def _policy(job: JobSpec) -> dict[str, list[str]]:
-    backoff, timeout = job.backoff, job.timeout
+    timeout = "the worker's"
+    if job.timeout is not None:
+        timeout = format_duration(job.timeout) if job.timeout else "none"
+    backoff = job.backoff
     pauses = f"{format_duration(backoff.initial)}, times {backoff.factor:g}"
     return {
         "retries": [str(job.retries)],
         "backoff": [f"{pauses}, up to {format_duration(backoff.maximum)}"] if job.retries else [],
-        "timeout": [
-            "the worker's" if timeout is None else format_duration(timeout) if timeout else "none"
-        ],
+        "timeout": [timeout],
         "priority": [str(job.priority)],
-        "unique": [_unique(job.unique)] if job.unique else [],
-        "limits": [f"{limit.key}: {_allowance(limit)}" for limit in job.limits],
-        "schedule": [str(job.schedule)] if job.schedule else [],
+        "unique": [UniqueKey.describe(job.unique)] if job.unique else [],
+        "debounce": [DebounceKey.describe(job.debounce)] if job.debounce else [],
+        "expires": [f"{format_duration(job.expires)} after it falls due"] if job.expires else [],
+        "limits": [f"{limit.key}: {describe_limit(limit)}" for limit in job.limits],
+        "schedule": [_schedule(schedule) for schedule in job.schedules],
         "aliases": list(job.aliases),
+        "steps": [str(step) for step in job.workflow.steps] if job.workflow else [],
+        "signals": list(job.workflow.signals) if job.workflow else [],
     }
 
 
-def _unique(unique: Unique) -> str:
-    lasts = f"for {format_duration(unique.window)}" if unique.window else "until it ends"
-    return f"by {', '.join(unique.by) or 'the payload'}, {lasts}"
-
-
-def _allowance(limit: LimitSpec) -> str:
-    if isinstance(limit, Concurrency):
-        return f"{limit.limit:,} at once"
-    if isinstance(limit, Rate):
-        return f"{limit.limit:,} per {format_duration(limit.per)}"
-    return f"{limit.default:,} at once, set anew every {format_duration(limit.every)}"
+def _schedule(schedule: Schedule) -> str:
+    return f"{schedule}, catch_up={schedule.catch_up!r}, overlap={schedule.overlap}"
 
 
 def _shape(schema: Any) -> dict[str, Any]:
@@ -80,7 +92,8 @@ def _referred(schema: dict[str, Any]) -> str:
 def _type(schema: Any) -> str:
     if not isinstance(schema, dict):
         return "any"
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    if choices:
         return " | ".join(map(_type, choices))
     if "enum" in schema or "const" in schema:
         values = schema.get("enum") or [schema.get("const")]

@@ -1,4 +1,4 @@
-"""The engine's process, as its parent sees it. It is kept a while for the next query."""
+"""Starts and stops the engine's process, and keeps a small pool of idle ones for later queries."""
 
 import atexit
 import os
@@ -16,22 +16,28 @@ import psutil
 from forj.core.errors import QueryError
 from forj.core.extras import install_command
 from forj.core.forks import after_fork, notice_fork
-from forj.query.messages import IDLE_LIFE
+from forj.query.protocol import IDLE_LIFE
 
 _MOST_AT_ONCE = 4
 _CHECK_INTERVAL = 0.01
 _LONGEST_START = 60.0
 _MOST_GROWTH_KEPT = 64 * 2**20
+# DataFusion and pyarrow allocate with mimalloc, which otherwise holds on to freed memory for a
+# time. That would count towards the limit, by an amount that depends on the machine's load.
+_ALLOCATOR = {"MIMALLOC_PURGE_DELAY": "0"}
 
 
 class Engine:
+    """One child process, and the pipe to it."""
+
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
+        search_path = os.pathsep.join(filter(None, sys.path))
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "forj.query.engine", str(theirs.fileno())],
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+                env={**os.environ, **_ALLOCATOR, "PYTHONPATH": search_path},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -49,7 +55,7 @@ class Engine:
         return 0
 
     @property
-    def is_fit(self) -> bool:
+    def is_reusable(self) -> bool:
         is_recent = time.monotonic() - self.used_at < IDLE_LIFE / 2
         return is_recent and self._process.poll() is None and self.growth < _MOST_GROWTH_KEPT
 
@@ -58,7 +64,8 @@ class Engine:
             if time.monotonic() - self.used_at > _LONGEST_START:
                 raise QueryError(f"the SQL engine did not start in {_LONGEST_START:g}s")
 
-        if problem := self.receive(check):
+        problem = self.receive(check)
+        if problem:
             command = install_command("sql")
             raise QueryError(f"the SQL engine cannot start: {problem}; run: {command}")
         self._resting_memory = self.growth
@@ -68,6 +75,7 @@ class Engine:
             self._pipe.send(message)
 
     def receive(self, check: Callable[[], None]) -> Any:
+        """Wait for the engine's next message. `check` is called meanwhile, and may raise."""
         check()
         while not self._pipe.poll(_CHECK_INTERVAL):
             check()
@@ -88,37 +96,41 @@ class Engine:
 
 _idle: list[Engine] = []
 _inherited: list[Engine] = []  # a parent's, which a forked child must leave alone
-_turns = threading.BoundedSemaphore(_MOST_AT_ONCE)
+_slots = threading.BoundedSemaphore(_MOST_AT_ONCE)
 
 
 @contextmanager
-def borrowed_engine(check: Callable[[], None]) -> Iterator[Engine]:
-    """Any exception ends the engine, since it may be in the middle of a query."""
+def borrowed_engine(memory_limit: int, check: Callable[[], None]) -> Iterator[Engine]:
+    """An idle engine or a new one. An exception kills it, since it may be in mid-query."""
     notice_fork()
-    turns = _turns
-    while not turns.acquire(timeout=_CHECK_INTERVAL):
+    slots = _slots
+    while not slots.acquire(timeout=_CHECK_INTERVAL):
         check()
     engine = None
     try:
-        if (engine := _take_idle()) is None:
+        engine = _take_idle(memory_limit)
+        if engine is None:
             engine = Engine()
             engine.await_start()
         yield engine
         engine.used_at = time.monotonic()
-        if engine.is_fit:
+        if engine.is_reusable:
             _idle.append(engine)
             engine = None
     finally:
         if engine is not None:
             engine.end()
-        turns.release()
+        slots.release()
 
 
-def _take_idle() -> Engine | None:
-    with suppress(IndexError):
-        while not (engine := _idle.pop()).is_fit:
+def _take_idle(memory_limit: int) -> Engine | None:
+    with suppress(IndexError):  # none is left
+        while True:
+            engine = _idle.pop()
+            # What an engine has kept from earlier queries counts towards this one's limit.
+            if engine.is_reusable and engine.growth < memory_limit / 2:
+                return engine
             engine.end()
-        return engine
     return None
 
 
@@ -130,10 +142,10 @@ def _end_idle() -> None:
 
 
 def _after_fork() -> None:
-    global _turns
+    global _slots
     _inherited.extend(_idle)
     _idle.clear()
-    _turns = threading.BoundedSemaphore(_MOST_AT_ONCE)
+    _slots = threading.BoundedSemaphore(_MOST_AT_ONCE)
 
 
 after_fork(_after_fork)

@@ -15,17 +15,32 @@ DEFAULT_MEMORY_MIB = 512
 
 
 class QueryColumn(NamedTuple):
+    """A column of a query's result."""
+
     name: str
     type: str  # as Arrow writes it: "string", "int64", "map<string, string>"
 
 
 @dataclass(frozen=True)
 class QueryResult(Generic[Row]):
+    """The answer to `jobs.sql(...)`.
+
+    Example:
+        ```python
+        found = await jobs.sql("SELECT name, count(*) AS n FROM jobs GROUP BY name")
+        for row in found.rows:
+            print(row["name"], row["n"])
+        ```
+    """
+
     columns: list[QueryColumn]
+    """The `name` and `type` of each column, in order."""
     rows: list[Row]
+    """Dicts by column name, or instances of the type that was given as `into`."""
 
     @property
     def row_count(self) -> int:
+        """The number of rows."""
         return len(self.rows)
 
     def as_json(self) -> dict[str, Any]:
@@ -40,9 +55,10 @@ class QueryResult(Generic[Row]):
 
 
 def rows_into(model: type[Model], found: QueryResult[Row]) -> QueryResult[Model]:
+    """Validate each row as `model`. Raises `QueryError` at the first that does not fit."""
     from pydantic import TypeAdapter, ValidationError
 
-    from forj.core.codec import field_errors
+    from forj.core.serialization.codec import field_errors
 
     adapter, rows = TypeAdapter(model), []
     for number, row in enumerate(found.rows, 1):

@@ -12,12 +12,12 @@ from forj.core.durations import Duration, format_duration, to_seconds
 from forj.core.errors import InvalidOption, QueryError
 from forj.core.extras import require_extra
 from forj.core.manifest import JobSpec
-from forj.core.masks import Masks
+from forj.core.masking.finders import Masks
 from forj.core.tables import TABLES, Columns
 from forj.core.text import suggest
 from forj.query.clauses import refuse_ignored_clauses
-from forj.query.jobs import Walker
-from forj.query.messages import Chunk, Done, Failed, Pull, Request, Rows
+from forj.query.jobs import StoreReader
+from forj.query.protocol import Chunk, Done, Failed, Pull, Request, Rows
 from forj.query.result import Parameter, QueryResult
 from forj.query.streams import chunks
 from forj.query.views import view_columns
@@ -30,12 +30,13 @@ MAX_SQL_LENGTH = 1_000_000
 
 
 def require_engine() -> None:
-    for module in ("datafusion", "psutil"):
-        require_extra("sql", module, "SQL over jobs")
+    require_extra("sql", "datafusion", "SQL over jobs")
 
 
 @dataclass
 class Query:
+    """One query and its limits. `run` blocks; setting `cancelled` from another thread ends it."""
+
     manager: QueueManager
     payload_type: Callable[[JobSpec], object]  # called only for the views that the query names
     masks: Masks
@@ -53,9 +54,9 @@ class Query:
 
         request = self._request()
         self._ends_at, self._weight = time.monotonic() + request.timeout, 0
-        with borrowed_engine(lambda: self._check(request)) as engine:
+        with borrowed_engine(request.memory, lambda: self._check(request)) as engine:
             self._ends_at = time.monotonic() + request.timeout  # an engine's start is not counted
-            answer = self._converse(engine, request)
+            answer = self._serve(engine, request)
         if isinstance(answer, Failed):
             raise self._explained(answer.message)
         return answer
@@ -78,7 +79,8 @@ class Query:
         for number in range(1, len(self.parameters) + 1):
             if f"${number}" not in named:
                 raise QueryError(f"the query has no ${number}; use that parameter, or leave it out")
-        if not (timeout := to_seconds(self.timeout, "the time limit")):
+        timeout = to_seconds(self.timeout, "the time limit")
+        if not timeout:
             raise InvalidOption("the time limit must be above 0")
         return Request(
             str.__str__(self.sql),
@@ -94,7 +96,7 @@ class Query:
         return {job.view: job for job in self.manager.settings.app.jobs if job.view not in TABLES}
 
     def _tables(self) -> dict[str, Columns]:
-        """Those that the query may name. A word that only looks like one costs a little time."""
+        """The tables whose names appear in the SQL. A false match only costs a little time."""
         words = set(re.findall(r"\w+", self.sql.lower()))
         lists_all = not words.isdisjoint(("information_schema", "show"))
         tables = {name: TABLES[name] for name in TABLES if lists_all or name in words}
@@ -103,11 +105,13 @@ class Query:
                 tables[name] = view_columns(self.payload_type(job))
         return tables
 
-    def _converse(self, engine: "Engine", request: Request) -> QueryResult[dict[str, Any]] | Failed:
+    def _serve(self, engine: "Engine", request: Request) -> QueryResult[dict[str, Any]] | Failed:
+        """Send the request, then answer the engine's pulls and collect its rows until it ends."""
+
         def check() -> None:
             self._check(request, engine.growth)
 
-        walker, views = Walker(self.manager, self.masks, check), self._views()
+        reader, views = StoreReader(self.manager, self.masks, check, request.tenant), self._views()
         streams: dict[int, Iterator[Chunk]] = {}
         rows: list[tuple[Any, ...]] = []
         engine.send(request)
@@ -116,7 +120,7 @@ class Query:
                 case Pull(number, scans) as pull:
                     if number not in streams:
                         view = views.get(scans[0].table)
-                        streams[number] = chunks(walker, pull, view, request.tenant)
+                        streams[number] = chunks(reader, pull, view, request.tenant)
                     engine.send(next(streams[number], Chunk(0, [])))
                 case Rows(more, weight):
                     rows += more
@@ -145,9 +149,11 @@ class Query:
         )
 
     def _explained(self, message: str) -> QueryError:
+        """Turn DataFusion's message into an error that says what to do."""
         if "Resources exhausted" in message:
             return self._out_of_memory()
-        if missing := re.search(r"table '(?:datafusion\.public\.)?(.*)' not found", message):
+        missing = re.search(r"table '(?:datafusion\.public\.)?(.*)' not found", message)
+        if missing:
             hint = suggest(missing[1], [*TABLES, *self._views()])
             return QueryError(f'there is no table "{missing[1]}"; {hint}')
         if re.search("(DDL|DML|Statement) not supported", message):
@@ -156,7 +162,7 @@ class Query:
             return QueryError(f"{message}\nA payload has fields only in its job's own view.")
         if "not found in struct" in message:
             return QueryError(
-                f"{message}; --tables lists the fields, and one with capitals needs double quotes"
+                f"{message}; a field with capitals needs double quotes; --tables lists the fields"
             )
         has_numbers = any(type(value) in (int, float) for value in self.parameters)
         if has_numbers and "Cannot cast string" in message:
@@ -168,7 +174,7 @@ class Query:
 
 
 def _plain(value: Parameter) -> Parameter:
-    """The engine could not import an enum's class."""
+    """Reduce an enum member to its plain value, since the engine could not import its class."""
     if isinstance(value, str):
         return str.__str__(value)
     return int(value) if isinstance(value, int) and not isinstance(value, bool) else value

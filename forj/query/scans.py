@@ -1,4 +1,7 @@
-"""What a query lets a reader leave unread. The engine still tests every row that it is given."""
+"""The filters that a query puts on a table, and the index that they allow a reader to use.
+
+They only save reading: the engine still applies the whole query to every row that it is given.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,16 +21,20 @@ PathName = Literal[
 
 LONG_COLUMNS = frozenset({"payload", "result", "error", "traceback"})
 
+_ID_COLUMNS = {"tasks": "job_id", "attempts": "job_id", "steps": "workflow_id"}
 _FIXED_PATHS: Mapping[str, PathName] = {
     "tenant_counts": "Counters",
     "queue_counts": "Counters",
     "queues": "StatusIndex",
     "floating_refresh_tasks": "Registers",
+    "batches": "Registers",
     "workers": "Registers",
 }
 
 
 class Label(NamedTuple):
+    """A filter on one key of the metadata."""
+
     is_prefix: bool
     key: str
     values: list[str]  # any of them
@@ -48,15 +55,16 @@ class Scan:
 
     @property
     def ids(self) -> set[str] | None:
-        return self.one_of.get("job_id" if self.table in ("tasks", "attempts") else "id")
+        return self.one_of.get(_ID_COLUMNS.get(self.table, "id"))
 
     @property
     def label(self) -> Label:
-        """An exact one before a prefix, and then the longest, as the likeliest to be rare."""
+        """The likeliest to match few jobs: an exact one before a prefix, then the longest."""
         return min(self.labels, key=lambda each: (each.is_prefix, -min(map(len, each.values))))
 
     @property
     def path(self) -> PathName:
+        """How the table will be read, by the name that EXPLAIN shows."""
         if self.table in _FIXED_PATHS:
             return _FIXED_PATHS[self.table]
         if self.ids is not None:
@@ -83,5 +91,5 @@ class Scan:
             ends = ("" if end is None else str(end) for end in (self.earliest, self.latest))
             facts.append(f"start_time_ms={'..'.join(ends)}")
         if self.is_newest_first:
-            facts += ["order=index", *([f"limit={self.wanted}"] if self.wanted else [])]
+            facts.append(f"order=index limit={self.wanted}" if self.wanted else "order=index")
         return f"{self.table}: {' '.join(facts)} columns=[{', '.join(self.columns)}]"

@@ -14,7 +14,7 @@ _DEEPEST = 8
 
 def view_columns(payload: object) -> Columns:
     """Those of `jobs`, with the payload as its annotation types it."""
-    from forj.core.schemas import NotJson, schema_of
+    from forj.core.serialization.json_schema import NotJson, schema_of
 
     try:
         schema = schema_of(payload)
@@ -44,24 +44,28 @@ def type_name(kind: Type) -> str:
     match kind:
         case ("struct", fields):
             return f"struct<{', '.join(f'{n}: {type_name(t)}' for n, t in fields.items())}>"
-        case (outer, item):
-            return f"{outer}<{'string, ' * (outer == 'map')}{type_name(item)}>"
+        case ("map", item):
+            return f"map<string, {type_name(item)}>"
+        case ("list", item):
+            return f"list<{type_name(item)}>"
     return str(kind)
 
 
 def _type_of(schema: Any, definitions: Mapping[str, Any], within: tuple[str, ...]) -> Type:
-    """Whatever has no one shape stays JSON text."""
+    """The column type for a JSON Schema. What is recursive, or has several shapes, stays JSON."""
     if not isinstance(schema, dict):
         return "json"
 
     def inner(part: object) -> Type:
         return _type_of(part, definitions, within)
 
-    if name := schema.get("$ref", "").rpartition("/")[2]:
+    name = schema.get("$ref", "").rpartition("/")[2]
+    if name:
         if name in within or len(within) >= _DEEPEST:
             return "json"
         return _type_of(definitions.get(name), definitions, (*within, name))
-    if choices := schema.get("anyOf") or schema.get("oneOf"):
+    choices = schema.get("anyOf") or schema.get("oneOf")
+    if choices:
         return _common([inner(choice) for choice in choices if choice.get("type") != "null"])
     kind = schema.get("type")
     if kind == "array":

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Generic, TypeVar
 
 from forj.core.errors import Outage
-from forj.drivers.protocol import Reply
+from forj.drivers.protocol.capabilities import Reply
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -4,9 +4,14 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, cached_property
 
 from forj.core.manifest import App
 from forj.core.text import printable
+from forj.drivers.protocol.inspection import Inspector
+from forj.drivers.protocol.jobs import JobQueue
+from forj.drivers.protocol.journal import Journals
+from forj.drivers.protocol.kv import KeyValueStore
 from forj.drivers.urls import StoreUrl
 from forj.queues.settings import QueueSettings, Settings, load_settings
 from forj.queues.store import Store, shared_store
@@ -23,10 +28,28 @@ given_warnings: set[str] = set()
 
 @dataclass(frozen=True)
 class Queue:
+    """A logical queue, and the interfaces to its physical one. Their calls block."""
+
     settings: QueueSettings
     store: Store
     name: str
     physical_name: str
+
+    @cached_property
+    def jobs(self) -> JobQueue:
+        return self.store.driver.jobs(self.physical_name)
+
+    @cached_property
+    def kv(self) -> KeyValueStore:
+        return self.store.driver.kv(self.physical_name)
+
+    @cached_property
+    def journals(self) -> Journals:
+        return self.store.driver.journals(self.physical_name)
+
+    @cached_property
+    def inspector(self) -> Inspector:
+        return self.store.driver.inspector(self.physical_name)
 
 
 class QueueManager:
@@ -55,6 +78,10 @@ class QueueManager:
 
     def queues(self, only: str | None = None) -> list[Queue]:
         return [self.queue(name) for name in ([only] if only else self.settings.queues)]
+
+    def wrapping(self, wrap: Callable[[Store], Store]) -> "QueueManager":
+        """A manager of the same queues, which uses `wrap(store)` in place of each store."""
+        return QueueManager(self.settings, cache(lambda url: wrap(self._open_store(url))))
 
     def close(self) -> None:
         for store in {queue.store for queue in list(self._queues.values())}:

@@ -24,9 +24,11 @@ def reach_notices(app: App, queues: Iterable[QueueSettings]) -> list[str]:
     for queue in queues:
         by_driver.setdefault(queue.url.driver, []).append(queue.name)
     variable = f"{app.variable_prefix}QUEUE_URL"
-    return [
-        (f"The queue {names[0]} is " if len(names) == 1 else f"The queues {', '.join(names)} are ")
-        + _LIMITS[driver].format(variable=variable)
-        for driver, names in by_driver.items()
-        if driver in _LIMITS
-    ]
+    notices = []
+    for driver, names in by_driver.items():
+        if driver in _LIMITS:
+            subject = (
+                f"queue {names[0]} is" if len(names) == 1 else f"queues {', '.join(names)} are"
+            )
+            notices.append(f"The {subject} {_LIMITS[driver].format(variable=variable)}")
+    return notices

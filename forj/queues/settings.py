@@ -1,4 +1,4 @@
-"""An app's settings: the environment, then `.env`, then the generated defaults."""
+"""Reads an app's settings: from the environment, then `.env`, then the generated defaults."""
 
 import os
 import re
@@ -12,21 +12,24 @@ from forj.core.durations import to_seconds
 from forj.core.errors import ConfigError, InvalidOption
 from forj.core.files import STATE_FOLDER
 from forj.core.manifest import App, QueueSpec
+from forj.core.sizes import parse_size
 from forj.core.text import nearest, suggest
-from forj.drivers.protocol import MESSAGES
+from forj.drivers.protocol.rules import MESSAGES
 from forj.drivers.urls import StoreUrl, mask, parse_url, sqlite_url
 from forj.queues.dotenv import Unset, read_dotenv
+from forj.queues.variables import Variable, VariableReader, variable_names
 
 T = TypeVar("T")
 
 _UNEXPANDED = re.compile(r"\$[{(]?([A-Z][A-Z0-9_]+)\b")
 _SHORTEST_LEASE = 0.1
 _LARGEST_PAYLOAD = 256 * 2**20
-_BYTE_UNITS = {"": 1, "b": 1, "kb": 10**3, "kib": 2**10, "mb": 10**6, "mib": 2**20}
 
 
 @dataclass(frozen=True)
 class QueueSettings:
+    """Where one logical queue lives, and how many of its jobs a worker runs at once."""
+
     spec: QueueSpec
     url: StoreUrl
     physical_name: str
@@ -39,11 +42,12 @@ class QueueSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    """Durations are seconds."""
+    """All of an app's settings. Durations are seconds."""
 
-    app: App
+    app: App  # with a value in place of each `forj.Env`
+    variables: tuple[Variable, ...]  # those values
     queues: Mapping[str, QueueSettings]
-    url: StoreUrl | None  # of whatever names no store of its own, as messages do not
+    url: StoreUrl | None  # QUEUE_URL: for messages, and for each queue with no URL of its own
     max_payload_bytes: int
     lease: float
     queue_shutdown_timeout: float
@@ -60,22 +64,27 @@ def load_settings(app: App, environment: Mapping[str, str] | None = None) -> Set
     """Read every setting, and report all that are wrong in one `ConfigError`."""
     variables = _Variables(app, os.environ if environment is None else environment)
     queues = [_load_queue(app, spec, variables) for spec in app.queues]
+    reader = VariableReader(variables.look_up)
     settings = Settings(
-        app=app,
+        app=reader.resolved(app),
+        variables=tuple(reader.variables),
         queues={queue.name: queue for queue in queues if queue},
         url=_read_url(app, ["QUEUE_URL"], variables),
         max_payload_bytes=variables.read(["QUEUE_MAX_PAYLOAD_BYTES"], _read_size, 2**20),
         lease=variables.read(["QUEUE_LEASE"], _read_lease, 30.0),
         queue_shutdown_timeout=variables.read(["QUEUE_SHUTDOWN_TIMEOUT"], to_seconds, 10.0),
         app_shutdown_timeout=variables.read(["APP_SHUTDOWN_TIMEOUT"], to_seconds, 30.0),
-        warnings=tuple(variables.strays()),  # last: it needs to know every name that was asked for
+        warnings=tuple(variables.unknown_names()),  # last, once every known name has been read
     )
-    if problems := list(dict.fromkeys(variables.problems)) or list(_clashes(settings)):
+    problems = list(dict.fromkeys(variables.problems + reader.problems)) or list(_clashes(settings))
+    if problems:
         raise ConfigError("\n".join(problems))
     return settings
 
 
 class _Variables:
+    """Looks settings up by name, and collects the problems instead of raising the first."""
+
     def __init__(self, app: App, environment: Mapping[str, str]) -> None:
         self.problems: list[str] = []
         self._prefix = app.variable_prefix
@@ -83,11 +92,19 @@ class _Variables:
         self._sources: list[tuple[str, Mapping[str, str | Unset]]] = [("", environment)]
         if app.root is not None:
             ours = (f"{self._prefix}QUEUE_", f"{self._prefix}APP_SHUTDOWN_TIMEOUT")
-            dotenv = read_dotenv(app.root / ".env", environment, lambda line: line.startswith(ours))
+            declared = variable_names(app)
+
+            def is_ours(line: str) -> bool:
+                return line.startswith(ours) or re.split(r"\W", line)[0] in declared
+
+            dotenv = read_dotenv(app.root / ".env", environment, is_ours)
             self._sources.append((" in .env", dotenv))
 
     def read(self, names: list[str], parse: Callable[[str, str], T], default: T) -> T:
-        """The source decides first, and within it the earlier name. An empty value is no value."""
+        """Parse the first of these variables that has a value. An empty value counts as none.
+
+        All the names are tried in the environment before any is tried in `.env`.
+        """
         names = [self._prefix + name for name in names]
         self._known.update(names)
         for where, source in self._sources:
@@ -100,7 +117,16 @@ class _Variables:
                     return default
         return default
 
-    def strays(self) -> Iterator[str]:
+    def look_up(self, name: str) -> tuple[str, str] | None:
+        """The text of a `forj.Env`, whose name has no prefix, and where that was found."""
+        self._known.add(name)
+        for where, source in self._sources:
+            if text := _expanded(source.get(name, ""), name + where):
+                return text, ".env" if where else "environment"
+        return None
+
+    def unknown_names(self) -> Iterator[str]:
+        """A warning for each `QUEUE_` variable that nothing has read, which is probably a typo."""
         for where, source in self._sources:
             for name in sorted(source):
                 if name.startswith(f"{self._prefix}QUEUE_") and name not in self._known:
@@ -110,7 +136,7 @@ class _Variables:
 
 
 def _expanded(value: str | Unset, what: str) -> str:
-    """A value with a hole in it would quietly name another store, or the default one."""
+    """Refuse a value with a variable missing from it, which would quietly name another store."""
     if isinstance(value, Unset):
         raise InvalidOption(value.problem(what))
     if match := _UNEXPANDED.search(mask(value)):
@@ -150,6 +176,7 @@ def _read_name(text: str, what: str) -> str:
 
 
 def _clashes(settings: Settings) -> Iterator[str]:
+    """Two logical queues must not be the same physical queue."""
     owners: dict[tuple[StoreUrl, str], str] = {}
     for queue in settings.queues.values():
         owner = owners.setdefault((queue.url, queue.physical_name), queue.name)
@@ -162,9 +189,8 @@ def _clashes(settings: Settings) -> Iterator[str]:
 
 
 def _read_workers(text: str, what: str) -> int:
-    return check_count(
-        int(text) if re.fullmatch("[0-9]{1,9}", text) else text, what, 1, MAX_WORKERS
-    )
+    value = int(text) if re.fullmatch("[0-9]{1,9}", text) else text
+    return check_count(value, what, 1, MAX_WORKERS)
 
 
 def _read_lease(text: str, what: str) -> float:
@@ -175,8 +201,7 @@ def _read_lease(text: str, what: str) -> float:
 
 
 def _read_size(text: str, what: str) -> int:
-    match = re.fullmatch(r"([0-9]{1,12}) ?([a-z]*)", text.lower())
-    size = int(match[1]) * _BYTE_UNITS.get(match[2], 0) if match else 0
+    size = parse_size(text)
     if not 1 <= size <= _LARGEST_PAYLOAD:
         raise InvalidOption(
             f'{what} must be a size from 1 byte to 256MiB, such as 65536 or "4MiB", not {text!r}'

@@ -1,44 +1,50 @@
-"""A store as this process sees it: one driver, and one I/O thread for every event loop."""
+"""A store as this process sees it: one driver, and one I/O thread that all event loops share.
+
+Drivers block. So a coroutine hands its call to the thread, which also merges the pushes that arrive
+together into one. No driver needs an async copy.
+"""
 
 import asyncio
 import copy
 import math
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
-from forj.core.errors import Outage, TwinPending
-from forj.core.forks import after_fork, notice_fork
+from forj.core.errors import DuplicatePending, Outage
+from forj.core.forks import notice_fork, reset_after_fork
 from forj.drivers import open_driver
-from forj.drivers.protocol import STEP, Driver, Duplicate, NewJob, Prompt
+from forj.drivers.protocol import Driver
+from forj.drivers.protocol.capabilities import NonBlocking
+from forj.drivers.protocol.jobs import Duplicate, NewJob
+from forj.drivers.protocol.rules import CHUNK_SIZE
 from forj.drivers.urls import StoreUrl
 from forj.queues.inline import Inline
 
+P = ParamSpec("P")
 T = TypeVar("T")
 H = TypeVar("H", bound=Hashable)
 
-STEP_BYTES = 4 * 2**20  # the payload bytes at which a push is full
+CHUNK_BYTES = 4 * 2**20  # the payload bytes at which a push is full
 
 _PATIENCE = 2.5  # a call is repeated while less time than this has passed
 _LONGEST_PAUSE = 0.25
 _IDLE_THREAD_LIFE = 10.0
 
 
-def patiently(call: Callable[[], T]) -> T:
-    """Ride out a restart or a dropped connection, and still fail within seconds."""
+def with_retries(call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+    """Make a store's call. It rides out a restart or a dropped connection, for a few seconds."""
     give_up_at = time.monotonic() + _PATIENCE
     pause = 0.01
     while True:
         try:
-            return call()
+            return call(*args, **kwargs)
         except Outage:
             if time.monotonic() + pause >= give_up_at:
                 raise
@@ -68,13 +74,13 @@ class Store:
     def __init__(self, url: StoreUrl, driver: Driver) -> None:
         self.url = url
         self.driver = driver
-        self.prompt = driver if isinstance(driver, Prompt) else None
+        self.non_blocking = driver if isinstance(driver, NonBlocking) else None
         self._by_queue: dict[str, Store] = {}
         self._forget_thread()
-        _every_store.add(self)
+        reset_after_fork(self, Store._forget_thread)
 
     def serving(self, queue: str) -> "Store":
-        """A cluster's queues fail one by one, so there each has threads of its own to wait in."""
+        """On a cluster each queue gets its own thread, so a node that is down delays no other."""
         if not self.url.is_cluster:
             return self
         return self._by_queue.setdefault(queue, Store(self.url, self.driver))
@@ -84,16 +90,17 @@ class Store:
         return self._submit(_Call(future, function, time.monotonic()))
 
     async def push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
-        """One job, with none beside it, need not go through the thread."""
+        """A lone job is sent by the loop itself, if the driver can. All others go by the thread."""
         notice_fork()
         self._pushing += 1
         made_at = time.monotonic()
         try:
             is_alone = self._pushing == len(jobs) == 1
-            if is_alone and self.prompt and (reply := self.prompt.send_push(queue, jobs)):
-                twins = await Inline(reply, lambda twins: twins).answer()
-                if twins is not None:
-                    return twins
+            reply = is_alone and self.non_blocking and self.non_blocking.send_push(queue, jobs)
+            if reply:
+                duplicates = await Inline(reply, lambda answer: answer).answer()
+                if duplicates is not None:
+                    return duplicates
             return await self.merged(self._push, queue, jobs, made_at)
         finally:
             self._pushing -= 1
@@ -110,7 +117,7 @@ class Store:
         return self._submit(_Push(future, send, target, jobs, made_at or time.monotonic()))
 
     def _push(self, queue: str, jobs: Sequence[NewJob]) -> dict[int, Duplicate]:
-        return patiently(partial(self.driver.push, queue, jobs))
+        return with_retries(self.driver.jobs(queue).push, jobs)
 
     def _forget_thread(self) -> None:
         self._requests: SimpleQueue[_Call | _Push] = SimpleQueue()
@@ -141,37 +148,39 @@ class Store:
         return [self._requests.get_nowait() for _ in range(self._requests.qsize())]
 
     def _run(self, requests: list[_Call | _Push]) -> None:
-        steps, failing_since = deque(_merge(requests)), math.inf
-        while steps:
-            step, began = steps.popleft(), time.monotonic()
+        groups, failing_since = deque(_merge(requests)), math.inf
+        while groups:
+            group, began = groups.popleft(), time.monotonic()
             try:
-                _resolve(step, self._answer(step))
+                _resolve(group, self._answer(group))
             except Outage as error:
                 failing_since = min(failing_since, began)
-                # Each would take seconds to learn the same, but one cut says nothing of the rest.
+                # The store is down. Fail the calls that have already waited out the timeout, so
+                # that each does not wait again in turn. Newer calls get their own try, since one
+                # dropped connection may be all it was.
                 too_early = time.monotonic() - _PATIENCE + _LONGEST_PAUSE
                 hopeful: list[_Call | _Push] = []
-                for each in [*chain.from_iterable(steps), *self._take_waiting()]:
+                for each in [*chain.from_iterable(groups), *self._take_waiting()]:
                     is_hopeless = max(each.made_at, failing_since) <= too_early
-                    (step if is_hopeless else hopeful).append(each)
-                _resolve(step, [copy.copy(error) for _ in step])
-                steps = deque(_merge(hopeful))
+                    (group if is_hopeless else hopeful).append(each)
+                _resolve(group, [copy.copy(error) for _ in group])
+                groups = deque(_merge(hopeful))
                 continue
             except BaseException as error:  # or every later caller would wait for ever
-                if isinstance(error, TwinPending) and len(step) > 1:
-                    steps += [[push] for push in step]  # so that only the twin is held up
+                if isinstance(error, DuplicatePending) and len(group) > 1:
+                    groups += [[push] for push in group]  # so that only the duplicate is held up
                 else:
-                    _resolve(step, [error, *(copy.copy(error) for _ in step[1:])])
+                    _resolve(group, [error, *(copy.copy(error) for _ in group[1:])])
             failing_since = math.inf
 
-    def _answer(self, step: list[Any]) -> list[object]:
-        if isinstance(step[0], _Call):
-            return [step[0].function()]
-        jobs = [job for push in step for job in push.jobs]
-        duplicates = step[0].send(step[0].target, jobs)
+    def _answer(self, group: list[Any]) -> list[object]:
+        if isinstance(group[0], _Call):
+            return [group[0].function()]
+        jobs = [job for push in group for job in push.jobs]
+        duplicates = group[0].send(group[0].target, jobs)
         answers: list[object] = []
         start = 0
-        for push in step:
+        for push in group:
             indexes = range(start, start + len(push.jobs))
             answers.append({i - start: duplicates[i] for i in indexes if i in duplicates})
             start = indexes.stop
@@ -179,22 +188,22 @@ class Store:
 
 
 def _merge(requests: list[_Call | _Push]) -> list[list[_Call | _Push]]:
-    """Group requests into steps: a call alone, or pushes to one target up to a step's size."""
-    steps: list[list[_Call | _Push]] = []
+    """Each group is a call alone, or up to a chunk of jobs that are pushed to one target."""
+    groups: list[list[_Call | _Push]] = []
     filling: dict[Hashable, tuple[list[_Call | _Push], int, int]] = {}
     for request in requests:
         if isinstance(request, _Call):
-            steps.append([request])
+            groups.append([request])
             continue
-        step, count, size = filling.get(key := (request.send, request.target), ([], 0, 0))
-        if count + len(request.jobs) > STEP or size >= STEP_BYTES:
-            step, count, size = [], 0, 0
-        if not step:
-            steps.append(step)
-        step.append(request)
+        group, count, size = filling.get(key := (request.send, request.target), ([], 0, 0))
+        if count + len(request.jobs) > CHUNK_SIZE or size >= CHUNK_BYTES:
+            group, count, size = [], 0, 0
+        if not group:
+            groups.append(group)
+        group.append(request)
         size += sum(len(job.payload) for job in request.jobs)
-        filling[key] = (step, count + len(request.jobs), size)
-    return steps
+        filling[key] = (group, count + len(request.jobs), size)
+    return groups
 
 
 def _resolve(requests: Sequence[_Call | _Push], answers: Sequence[object]) -> None:
@@ -217,17 +226,8 @@ def _deliver(resolved: "list[tuple[asyncio.Future[Any], object]]") -> None:
 
 
 _shared: dict[StoreUrl, Store] = {}
-_every_store: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
 def shared_store(url: StoreUrl) -> Store:
     """The process's one store for a URL, however many clients and workers use it."""
     return _shared.get(url) or _shared.setdefault(url, Store(url, open_driver(url)))
-
-
-def _after_fork() -> None:
-    for store in _every_store:
-        store._forget_thread()
-
-
-after_fork(_after_fork)

@@ -9,8 +9,8 @@ from forj.core.durations import Duration, to_seconds
 from forj.core.errors import InvalidOption
 from forj.core.manifest import DEFAULT_TIMEOUT, App
 from forj.queues.manager import QueueManager, substitutes
-from forj.worker.drift import RegistryLoader, load_registry
 from forj.worker.options import WorkerOptions
+from forj.worker.wiring.drift import RegistryLoader, load_registry
 from forj.worker.worker import Worker
 
 
@@ -23,7 +23,23 @@ async def running(
     concurrency: int | None = None,
     timeout: Duration = DEFAULT_TIMEOUT,
 ) -> AsyncIterator[None]:
-    """Run workers for the length of the block. If they fail, the block is cancelled and raises."""
+    """Run workers on the current event loop, for the length of the block.
+
+        async with running(queues=["emails"]):
+            await serve()
+
+    Leaving the block drains them. If they fail, the block is cancelled and their error is raised.
+    Under a test harness it runs nothing. The generated `running` supplies `app` and `load`.
+
+    Args:
+        queues: The queues to work; all by default.
+        concurrency: A number of slots for the queues to share, instead of each one's own.
+        timeout: For an attempt whose job sets none.
+
+    Raises:
+        InvalidOption: An argument is bad.
+        ConfigError: A queue is unknown, a setting is wrong, or the wiring is out of date.
+    """
     if queues is not None and (isinstance(queues, str) or not queues):
         raise InvalidOption(f"queues must list names, or be None for all, not {queues!r}")
     if concurrency is not None:
@@ -43,7 +59,8 @@ async def running(
 
     def interrupt_host(_: object) -> None:
         nonlocal has_interrupted_host
-        has_interrupted_host = is_inside and host.cancel()
+        if is_inside:  # the worker has ended by itself, so it has failed
+            has_interrupted_host = host.cancel()
 
     is_inside = True
     work.add_done_callback(interrupt_host)
@@ -53,7 +70,7 @@ async def running(
     finally:
         is_inside = False
         if has_interrupted_host:
-            host.uncancel()
+            host.uncancel()  # the worker's error is raised below, in place of the cancellation
         worker.stop()
         try:
             await asyncio.shield(work)

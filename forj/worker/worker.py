@@ -1,45 +1,53 @@
-"""A worker's life: open, work, drain, close."""
+"""A worker's life: it opens the application, works until it is stopped, drains, and closes.
+
+`Worker.run` has those stages in order. No job passes through here: see `fetching/` for that.
+"""
 
 import asyncio
 import logging
 import math
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from forj.client.outbox.table import Table
 from forj.core.durations import format_duration
 from forj.core.probes import PROBE
 from forj.queues.manager import QueueManager
-from forj.queues.store import patiently
-from forj.worker.application import Application
-from forj.worker.attempt import STOP_GRACE, Attempt, Runner, Stop
-from forj.worker.burst import until_done
-from forj.worker.chores import Chores
-from forj.worker.failures import WorkerFailed, refuse_green_threads
-from forj.worker.keeper import hand_back, keep_leases, outlast_stragglers
-from forj.worker.lane import Lane, new_worker_name
-from forj.worker.listener import Listener
-from forj.worker.logs import log_outcome, without_waiting
+from forj.queues.store import with_retries
+from forj.worker.background import Background, join, wait_again
+from forj.worker.errors import WorkerFailed, refuse_green_threads
+from forj.worker.execution.attempt import Attempt
+from forj.worker.execution.environment import Environment
+from forj.worker.execution.probe import ProbeHandler
+from forj.worker.execution.stopping import STOP_GRACE, Stop
+from forj.worker.execution.subprocesses import track_subprocesses
+from forj.worker.fetching.burst import until_done
+from forj.worker.fetching.consumer import QueueConsumer, new_consumers, new_worker_name
+from forj.worker.fetching.listener import Listener
+from forj.worker.fetching.slots import ClaimBudget, SlotPool, running_in
+from forj.worker.health.presence import Presence
+from forj.worker.leases.renewer import hand_back, renew_leases, renew_until_handlers_return
+from forj.worker.leases.standby.client import Standby
+from forj.worker.maintenance.outbox import Sweeper
+from forj.worker.maintenance.scheduler import run_scheduler
 from forj.worker.options import WorkerOptions
-from forj.worker.outages import OutageLog
-from forj.worker.parts import Parts
-from forj.worker.presence import Presence
-from forj.worker.probe import ProbeHandler
-from forj.worker.registry import Registry
-from forj.worker.scheduler import keep_schedules
-from forj.worker.slots import Allowance, Slots
-from forj.worker.standby.client import Standby
-from forj.worker.subprocesses import track_subprocesses
-from forj.worker.sweeper import Sweeper
-from forj.worker.threads import HandlerThreads
+from forj.worker.outcomes.reporter import OutcomeReporter
+from forj.worker.telemetry.logs import add_job_fields_to_records, log_outcome, without_waiting
 from forj.worker.watchdog import Watchdog
+from forj.worker.wiring.application import Application
+from forj.worker.wiring.registry import Registry
 
 log = logging.getLogger("forj.worker")
 
 _HAND_BACK_TIMEOUT = 3.0
 _SWEEP_STOP_TIMEOUT = 1.0
+# For the hooks of jobs that were handed back while their handlers run on. It is short, because
+# another worker may start those jobs at once.
+_LAST_HOOKS_TIMEOUT = 1.0
 
 
 class Worker:
@@ -55,83 +63,68 @@ class Worker:
         """Make one inside its event loop.
 
         A worker that has its process to itself gives `on_stuck`, which another thread calls if the
-        loop hangs, and calls `hand_back` just before it exits.
+        loop hangs, and awaits `leave` just before it exits.
         """
-        self.has_stragglers = False  # whether any of the application's code may still be running
+        refuse_green_threads()  # now, since the first call to a store already needs a thread
+        self.has_unfinished_code = False  # whether a handler or a provider has outlived the close
         self.has_finished_burst = False
         self.teardown_deadline = math.inf
-        refuse_green_threads()
         self._settings = settings = manager.settings
-        self._manager = manager
         self._options = options
         self._on_stuck = on_stuck
         self._loop = asyncio.get_running_loop()
-        self._changed = asyncio.Event()
+        self._changed = asyncio.Event()  # makes `_until` look at its condition again
         self._failure: BaseException | None = None
-        self._parts = Parts(self._fail)
-        queues = [manager.queue(name) for name in dict.fromkeys(options.queues or settings.queues)]
-        self._application = Application(manager, registry, self._fail)
-        name, outages = new_worker_name(), OutageLog()
+        self._background = Background(self._fail)
+        self._budget = ClaimBudget(jobs=options.max_jobs or math.inf)
+
+        name = new_worker_name()
+        queues = [manager.queue(each) for each in dict.fromkeys(options.queues or settings.queues)]
         self._standby = Standby(name, queues, settings, options)
-        probe = ProbeHandler(manager, name, lambda: self._allowance.is_stopping)
-        self._runner = Runner(
-            {**self._application.handlers, PROBE: probe},
-            self._application.middleware,
-            threads := HandlerThreads(),
-            options.timeout,
-            settings.max_payload_bytes,
-            lambda: self._allowance.is_stopping,
-            self._standby,
+        self._application = Application(manager, registry, self._fail)
+        self._environment = Environment(
+            self._application, options.timeout, self._is_stopping, self._standby
         )
-        chores = partial(Chores, manager=manager, application=self._application, threads=threads)
-        self._lanes = [
-            Lane(
-                queue,
-                name,
-                settings.lease,
-                self._runner,
-                outages,
-                chores(queue, on_rest=self._changed.set),
-            )
-            for queue in queues
-        ]
-        self._chore_tasks: list[asyncio.Task[None]] = []
-        self._sweepers: list[Sweeper] = []
-        self._unreachable: list[Lane] = []  # those whose store was away throughout the drain
-        self._allowance = Allowance(jobs=options.max_jobs or math.inf)
-        self._groups = self._make_slots(on_outcome)
-        self._presence = Presence(name, settings, self._groups, self._allowance, self._parts)
-        self.health = self._presence.health
+        self._application.handlers[PROBE] = ProbeHandler(manager, name, self._is_stopping)
+        slots = options.concurrency or sum(queue.settings.workers for queue in queues)
+        self._reporter = OutcomeReporter(self._environment, slots, self._changed.set)
+        self._consumers = new_consumers(
+            queues, name, self._environment, self._reporter, self._changed.set
+        )
+        self.pools = self._new_pools(on_outcome)
+        for consumer in self._consumers:
+            consumer.maintenance.fires_schedules = not options.burst
+        self.presence = Presence(name, settings, self.pools, self._budget, self._background)
         self._watchdog = Watchdog(
-            self._groups, self._on_hung_handler, self._on_hung_loop, owns_loop=on_stuck is not None
+            self.pools, self._on_hung_handler, self._on_hung_loop, owns_loop=on_stuck is not None
         )
 
-    @property
-    def groups(self) -> list[Slots]:
-        return self._groups
+        self._maintenance_tasks: list[asyncio.Task[None]] = []
+        self._sweepers: dict[Sweeper, threading.Thread] = {}
+        self._unreachable: list[QueueConsumer] = []  # whose store was down throughout the drain
 
     def stop(self, *, at_once: bool = False) -> None:
         """Stop claiming and drain; or hand back every job `at_once`. Any thread may call this."""
         budget = 0 if at_once else self._settings.queue_shutdown_timeout
         watchdog = self._watchdog
         watchdog.drain_deadline = min(watchdog.drain_deadline, time.monotonic() + budget)
-        self._allowance.is_stopping = True
+        self._budget.is_stopping = True
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(self._changed.set)
 
     async def run(self, on_ready: Callable[[], None] = lambda: None) -> None:
         """Work until stopped. Raises if the worker could not start, go on or close."""
-        self._parts.start_thread("watchdog", self._watchdog.watch)
-        self._presence.open()
-        opening = self._parts.start_task("start", self._open(on_ready))
+        self._background.start_thread("watchdog", self._watchdog.watch)
+        self.presence.open()
+        opening = self._background.start_task("start", self._open(on_ready))
         try:
-            await self._until(lambda: self._allowance.is_stopping)
+            await self._until(self._is_stopping)
         finally:
             self.stop()
-            self._parts.cancel(opening)
+            self._background.cancel(opening)
             try:
                 await self._drain()
-                await asyncio.gather(self._flush(), self._presence.leave(_HAND_BACK_TIMEOUT))
+                await asyncio.gather(self._flush(), self.presence.leave(_HAND_BACK_TIMEOUT))
                 await self._close()
             finally:
                 self._release()
@@ -139,67 +132,104 @@ class Worker:
             raise self._failure
 
     def hand_back(self) -> None:
-        """Blocks. Gives up the jobs whose handlers are about to die with the process."""
-        hand_back([lane for lane in self._lanes if lane not in self._unreachable])
+        """Hand back the jobs whose handlers are about to die with the process. Blocks."""
+        hand_back([each for each in self._consumers if each not in self._unreachable])
 
-    def _make_slots(self, on_outcome: Callable[[Attempt], None]) -> list[Slots]:
-        slots = partial(
-            Slots, on_outcome=on_outcome, allowance=self._allowance, on_change=self._on_change
+    async def leave(self) -> None:
+        """`hand_back`, and then report the outcomes of those jobs."""
+        self.hand_back()
+        if self._reporter.is_busy:
+            deadline = time.monotonic() + _LAST_HOOKS_TIMEOUT
+            await self._until(lambda: not self._reporter.is_busy, lambda: deadline)
+            await self._reporter.finish()
+
+    def _new_pools(self, on_outcome: Callable[[Attempt], None]) -> list[SlotPool]:
+        """One pool for all the queues if `concurrency` is set, or else one for each."""
+        pool = partial(
+            SlotPool, on_outcome=on_outcome, budget=self._budget, on_change=self._on_change
         )
         if shared := self._options.concurrency:
-            return [slots(self._lanes, shared, is_strict=bool(self._options.queues))]
-        return [slots([lane], lane.queue.settings.workers, is_strict=False) for lane in self._lanes]
+            return [pool(self._consumers, shared, is_strict=bool(self._options.queues))]
+        return [pool([each], each.queue.settings.workers) for each in self._consumers]
 
     async def _open(self, on_ready: Callable[[], None]) -> None:
         await self._check_stores()
         self._standby.start()
-        queues = {lane.queue.name for lane in self._lanes}
+        queues = {consumer.queue.name for consumer in self._consumers}
         await self._application.open(queues, with_services=self._options.hosts_services)
         outbox_tables = await self._application.open_outbox()
-        refuse_green_threads()  # a provider may have patched
+        refuse_green_threads()  # again, since a provider may have patched
         track_subprocesses()
+        add_job_fields_to_records()
+        if self._options.max_memory:
+            self._watch_memory()
         self._standby.report()  # before any handler can take the GIL
-        self._parts.start_thread("standby", self._standby.keep_informed)
-        self._presence.register()
+        self._background.start_thread("standby", self._standby.keep_informed)
+        self.presence.register()
         on_ready()
         self._application.start_services()
-        for store in {lane.queue.store for lane in self._lanes}:
-            lanes = [lane for lane in self._lanes if lane.queue.store is store]
-            keep = partial(keep_leases, lanes, self._settings.lease, self._standby)
-            self._parts.start_thread("leases", keep)
-            Listener(lanes, self._wake).start(self._parts)
-        for slots in self._groups:
-            self._parts.start_task("slots", slots.pump())
-            if slots.can_overlap:
-                self._parts.start_task("slots", slots.assist())
-        self._chore_tasks = [self._parts.start_task("chores", x.chores.run()) for x in self._lanes]
-        self._sweepers = [Sweeper(self._manager, table, queues) for table in outbox_tables]
-        for sweeper in self._sweepers:
-            self._parts.start_thread("outbox", sweeper.run)
-        scheduled = [
-            job.name for job in self._settings.app.jobs if job.schedule and job.queue in queues
-        ]
-        if self._options.burst:
-            self._parts.start_task("burst", self._stop_when_empty())
-        elif kinds := list(map(self._application.kind_named, scheduled)):
-            fire = partial(keep_schedules, kinds, lambda: self._allowance.is_stopping)
-            self._parts.start_thread("schedules", fire)
+        self._start_fetching()
+        self._start_maintenance(queues, outbox_tables)
+
+    def _watch_memory(self) -> None:
+        from forj.worker.health.memory import MemoryLimit
+
+        def retire(reason: str) -> None:
+            self._loop.call_soon_threadsafe(self._retire, reason)
+
+        watch = partial(MemoryLimit(self._options.max_memory).watch, retire)
+        self._background.start_thread("memory", watch)
+
+    def _retire(self, reason: str) -> None:
+        """Stop once the running jobs have ended. A drain would hand a long one back, each time."""
+        log.warning("claiming no more jobs, and stopping when the running ones end: %s", reason)
+        self._budget.is_retiring = True
+        self._on_change()
 
     async def _check_stores(self) -> None:
         warnings: list[str] = []
-        for queue in (lane.queue for lane in self._lanes):
-            check = partial(queue.store.driver.check, queue.physical_name)
-            warnings += await queue.store.call(partial(patiently, check))
-        for warning in dict.fromkeys(warnings) if self._options.warns_of_stores else ():
-            log.warning("%s", warning)
+        for consumer in self._consumers:
+            store, name = consumer.queue.store, consumer.queue.physical_name
+            warnings += await store.call(partial(with_retries, store.driver.check, name))
+        if self._options.warns_of_stores:
+            for warning in dict.fromkeys(warnings):
+                log.warning("%s", warning)
+
+    def _start_fetching(self) -> None:
+        for store in {consumer.queue.store for consumer in self._consumers}:
+            consumers = [each for each in self._consumers if each.queue.store is store]
+            renew = partial(renew_leases, consumers, self._settings.lease, self._standby)
+            self._background.start_thread("leases", renew)
+            Listener(consumers, self._wake).start(self._background)
+        for pool in self.pools:
+            self._background.start_task("slots", pool.run())
+            if pool.can_overlap:
+                self._background.start_task("slots", pool.run_overlapping())
+
+    def _start_maintenance(self, queues: set[str], outbox_tables: list[Table]) -> None:
+        for consumer in self._consumers:
+            task = self._background.start_task("maintenance", consumer.maintenance.run())
+            self._maintenance_tasks.append(task)
+        for table in outbox_tables:
+            sweeper = Sweeper(self._application.manager, table, queues)
+            self._sweepers[sweeper] = self._background.start_thread("outbox", sweeper.run)
+        scheduled = [job for job in self._settings.app.jobs if job.schedule and job.queue in queues]
+        if self._options.burst:
+            self._background.start_task("burst", self._stop_when_empty())
+        elif scheduled:
+            kinds = [self._application.kind_named(job.name) for job in scheduled]
+            call = self._application.call_blocking
+            scheduler = partial(run_scheduler, kinds, self._is_stopping, call=call)
+            self._background.start_thread("schedules", scheduler)
 
     async def _stop_when_empty(self) -> None:
-        await until_done(self._lanes, self._allowance, self._sweepers)
-        # A worker that is being recycled leaves its successor a retry to run.
-        self.has_finished_burst = not self._allowance.is_stopping
+        await until_done(self._consumers, self._budget, self._sweepers)
+        # If it was stopping anyway, it is being replaced, and may leave its successor a retry.
+        self.has_finished_burst = not self._is_stopping()
         self.stop()
 
     async def _drain(self) -> None:
+        """Give the running jobs the shutdown budget to finish, and then stop the rest."""
         if working := self._working():
             budget = format_duration(max(self._watchdog.drain_deadline - time.monotonic(), 0))
             log.info("stopping: %d running job(s) have up to %s to finish", len(working), budget)
@@ -210,83 +240,94 @@ class Worker:
         await self._until(lambda: not self._working(), lambda: grace_ends_at)
 
     async def _flush(self) -> None:
-        """A finished job is worth the whole drain budget, if its store is away."""
+        """Wait until the stores, and then the hooks, have been told of every job that has ended."""
 
         def deadline() -> float:
-            has_outcomes = any(lane.unsettled for lane in self._lanes)
+            # If a store is down, an outcome is worth waiting the whole drain budget for.
+            has_outcomes = any(consumer.unsettled for consumer in self._consumers)
             return max(soonest, self._watchdog.drain_deadline) if has_outcomes else soonest
 
-        def unflushed() -> list[Lane]:
-            pumped = (lane for slots in self._groups if slots.is_pumping for lane in slots.lanes)
-            return [lane for lane in pumped if lane.is_talking]
+        def unflushed() -> list[QueueConsumer]:
+            served = (each for pool in self.pools if pool.is_running for each in pool.consumers)
+            return [consumer for consumer in served if consumer.has_pending_exchange]
+
+        def is_maintained() -> bool:
+            return not any(consumer.maintenance.is_busy for consumer in self._consumers)
 
         soonest = time.monotonic() + _HAND_BACK_TIMEOUT
         await self._until(lambda: not unflushed(), deadline)
-        # What is left unrelayed is not lost, but would wait for the queue's next worker.
-        await self._until(lambda: not any(x.chores.is_busy for x in self._lanes), lambda: soonest)
+        # A continuation that is left is not lost, but would wait for the queue's next worker.
+        await self._until(is_maintained, lambda: soonest)
+        await self._until(
+            lambda: not self._reporter.is_busy, lambda: max(soonest, self._watchdog.drain_deadline)
+        )
+        await self._reporter.finish()
         self._unreachable = unflushed()
-        if unsettled := sum(lane.unsettled for lane in self._unreachable):
+        if unsettled := sum(consumer.unsettled for consumer in self._unreachable):
             log.warning(
                 "%d job(s) could not be settled, and will run again after their lease", unsettled
             )
 
     async def _close(self) -> None:
-        self._watchdog.is_on_duty = False
-        for task in self._chore_tasks:  # a refresh uses providers
-            self._parts.cancel(task)
-        await asyncio.gather(*(sweeper.stop(_SWEEP_STOP_TIMEOUT) for sweeper in self._sweepers))
+        """Stop whatever uses the providers, and then close those."""
+        self._watchdog.is_active = False
+        for task in self._maintenance_tasks:
+            self._background.cancel(task)
+        for sweeper in self._sweepers:
+            sweeper.stopping.set()
+        await join(list(self._sweepers.values()), _SWEEP_STOP_TIMEOUT)
         budget = self._settings.app_shutdown_timeout
         self.teardown_deadline = deadline = time.monotonic() + budget
         await self._application.stop_services(budget)
-        if stragglers := self._running():
-            self.has_stragglers = True
-            names = ", ".join(map(str, stragglers[:5]))
+        if running := running_in(self.pools):
+            self.has_unfinished_code = True
+            names = ", ".join(map(str, running[:5]))
             log.warning("providers are left open, because handlers are still running: %s", names)
         else:
-            self.has_stragglers = not await self._application.close_providers(deadline, budget)
+            self.has_unfinished_code = not await self._application.close_providers(deadline, budget)
 
     def _release(self) -> None:
-        self._parts.close()
+        self._background.close()
         self._standby.close()
-        self._presence.close()
-        self._runner.threads.close()
-        if self._on_stuck is None and any(lane.held for lane in self._lanes):
-            outlast_stragglers(self._lanes)
+        self.presence.close()
+        self._environment.threads.close()
+        if not any(consumer.held for consumer in self._consumers):
+            self._reporter.close()
+        elif self._on_stuck is None:
+            # In another program's process, a handler that would not stop runs on after its worker.
+            renew_until_handlers_return(self._consumers)
 
     async def _until(
-        self, is_met: Callable[[], bool], deadline: Callable[[], float] | None = None
+        self, is_met: Callable[[], bool], deadline: Callable[[], float] = lambda: math.inf
     ) -> None:
-        while not is_met():
-            left = None if deadline is None else deadline() - time.monotonic()
-            if left is not None and left <= 0:
-                return
-            self._changed.clear()
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left):
-                    await self._changed.wait()
+        """Wait for a condition. The deadline is a function, as a second signal moves it closer."""
+        while not is_met() and time.monotonic() < deadline():
+            await wait_again(self._changed, deadline())
 
-    def _running(self) -> list[Attempt]:
-        return [attempt for slots in self._groups for attempt in slots.running]
+    def _is_stopping(self) -> bool:
+        return self._budget.is_stopping
 
     def _working(self) -> list[Attempt]:
-        """Those that are worth waiting for."""
-        return [attempt for attempt in self._running() if attempt.has_slot]
+        """The running attempts, but for the hung ones, which are not worth waiting for."""
+        return [attempt for attempt in running_in(self.pools) if attempt.has_slot]
 
     def _on_change(self) -> None:
-        allowance = self._allowance
-        if allowance.is_stopping:
+        """A pool has started or ended a job in a way that matters beyond that pool."""
+        if self._is_stopping():
             self._changed.set()
-        elif 0 < self._options.max_jobs <= allowance.started and not self._working():
-            log.info("stopping after %d job(s), as --max-jobs asks", allowance.started)
+        elif self._budget.is_retiring and not self._working():
             self.stop()
-        elif len(self._groups) > 1:
-            for slots in self._groups:
-                slots.reconsider()
+        elif 0 < self._options.max_jobs <= self._budget.started and not self._working():
+            log.info("stopping after %d job(s), as --max-jobs asks", self._budget.started)
+            self.stop()
+        elif len(self.pools) > 1:
+            for pool in self.pools:
+                pool.reconsider()
 
-    def _wake(self, lane: Lane) -> None:
-        lane.poll_at = 0.0
-        for slots in self._groups:
-            slots.reconsider()
+    def _wake(self, consumer: QueueConsumer) -> None:
+        consumer.poll_at = 0.0
+        for pool in self.pools:
+            pool.reconsider()
 
     def _on_hung_handler(self, attempt: Attempt) -> None:
         remedy = (
@@ -296,14 +337,19 @@ class Worker:
         if self._options.is_replaceable:
             remedy = "this process will drain and end, to be rid of it"
             self.stop()
-        log.error("%s has not stopped when told to; %s", attempt, remedy)
+        fields = {}
+        if attempt.stop_reason is Stop.TIMEOUT:
+            self._reporter.add_hang(attempt)
+            fields = {"outcome": "hung"}  # which also keeps Sentry from reporting it twice
+        log.error("%s has not stopped when told to; %s", attempt, remedy, extra=fields)
 
     def _on_hung_loop(self, reason: str) -> None:
         without_waiting(partial(log.critical, "%s", reason))
         self._fail(WorkerFailed(reason))
         if self._on_stuck is not None:
+            self._reporter.rescue(_LAST_HOOKS_TIMEOUT)
             self._on_stuck()
 
     def _fail(self, error: BaseException) -> None:
-        self._failure = self._presence.failure = self._failure or error
+        self._failure = self.presence.failure = self._failure or error
         self.stop()

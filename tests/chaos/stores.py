@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import signal
 import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
@@ -84,11 +83,11 @@ class Replicated:
 
     def fail_over(self, seconds):
         """The replica falls behind, and then the primary dies."""
-        self._replica.process.send_signal(signal.SIGSTOP)
+        self._replica.freeze()
         self._primary.client.set("ballast", b"x" * 2**24)  # more than the sockets hold for it
         time.sleep(seconds)
         self._primary.kill()
-        self._replica.process.send_signal(signal.SIGCONT)
+        self._replica.thaw()
         self._primary = self._replica
         self._sentinel.sentinel_set("jobs", "down-after-milliseconds", 500)
         wait_until(lambda: self._sentinel.sentinel_master("jobs")["port"] == self._primary.port)

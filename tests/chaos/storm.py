@@ -32,7 +32,9 @@ class Evidence:
     confirmed: dict = field(default_factory=dict)  # by id: the payload of a dispatch that returned
     uncertain: set = field(default_factory=set)  # the numbers of the payloads of one that raised
     batches: list = field(default_factory=list)  # each handle, with its members by id
+    chains: list = field(default_factory=list)  # each payload, and the handles of its dispatches
     duplicates: list = field(default_factory=list)  # the twin's id, and when the dispatch began
+    edits: list = field(default_factory=list)  # each debounced dispatch's job id and payload
     cut_batches: list = field(default_factory=list)  # the number of each killed producer's payloads
     orders: list = field(default_factory=list)  # the job of each row that such a one committed
     faults: list = field(default_factory=list)
@@ -107,10 +109,10 @@ class Storm:
             self._store.faults[kind](seconds)
             pid = None
         elif kind == "SIGSTOP":
-            worker.send(signal.SIGSTOP)
+            worker.freeze()
             pid = None if self._store.is_blocked() else pid
             time.sleep(seconds)
-            worker.send(signal.SIGCONT)
+            worker.thaw()
         else:
             worker.send(signal.Signals[kind])
             if worker.exit_status() != 0 and kind == "SIGTERM":

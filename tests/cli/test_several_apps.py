@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from forj.codegen.config.reader import load_project
 from forj.codegen.diagnostics import BuildFailed
-from forj.codegen.project import load_project
 from forj.codegen.scaffold.init import initialise
 from forj.core.errors import ConfigError
 

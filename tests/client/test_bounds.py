@@ -9,8 +9,8 @@ import pytest
 import forj
 from forj import Status
 from forj.core import bounds
-from forj.core.codec import Codec
 from forj.core.outcomes import describe
+from forj.core.serialization.codec import Codec
 from forj.core.tracebacks import format_traceback
 from tests.support.stores import on_durable_stores
 

@@ -88,7 +88,7 @@ def test_16_processes_open_a_new_store_together(lab):
     run(
         lab,
         """
-        import forj.drivers.redis.driver, forj.drivers.sql.driver, forj.drivers.sql.sqlite.file
+        import forj.drivers.redis.driver, forj.drivers.sql.driver, forj.drivers.sqlite.file
 
         def use_together():
             barrier.wait()

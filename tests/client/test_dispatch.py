@@ -1,19 +1,18 @@
 import asyncio
-import signal
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 import forj
 from forj import Status
-from forj.drivers.protocol import STEP
+from forj.drivers.protocol.rules import CHUNK_SIZE
 from tests.support.servers import free_port
 from tests.support.stores import on_durable_stores, on_every_store
 
 
 def waiting(lab):
-    queue = lab.jobs._manager().queue("default")
-    return queue.store.driver.stats(queue.physical_name).counts[Status.Waiting]
+    queue = lab.queue("default")
+    return queue.inspector.stats().counts[Status.Waiting]
 
 
 @on_every_store
@@ -69,9 +68,9 @@ def test_an_id_is_a_duplicate_or_a_conflict(lab, step):
 
 @on_every_store
 def test_dispatch_many_takes_any_amount_from_any_iterable(lab):
-    handles = lab.jobs.text_repeat.dispatch_many(n for n in range(2 * STEP + 1))
-    assert waiting(lab) == len({handle.id for handle in handles}) == 2 * STEP + 1
-    assert lab.show(handles[-1])["payload"] == 2 * STEP
+    handles = lab.jobs.text_repeat.dispatch_many(n for n in range(2 * CHUNK_SIZE + 1))
+    assert waiting(lab) == len({handle.id for handle in handles}) == 2 * CHUNK_SIZE + 1
+    assert lab.show(handles[-1])["payload"] == 2 * CHUNK_SIZE
     assert lab.jobs.text_repeat.dispatch_many([]) == []
 
 
@@ -93,9 +92,9 @@ def test_coroutines_that_dispatch_together_each_get_their_own_answer(lab):
 
     async def main():
         async with Jobs() as jobs:
-            twins = [jobs.text_repeat.dispatch(n, id=f"id-{n // 2}") for n in range(200)]
+            pairs = [jobs.text_repeat.dispatch(n, id=f"id-{n // 2}") for n in range(200)]
             many = [jobs.text_repeat.dispatch_many(range(700)) for _ in range(3)]
-            handles = await asyncio.gather(*twins, *many)
+            handles = await asyncio.gather(*pairs, *many)
             assert await handles[0].status() is Status.Waiting
             return handles
 
@@ -133,7 +132,7 @@ def test_each_queue_may_have_its_own_store(lab, step, redis_server, monkeypatch)
     monkeypatch.setenv("QUEUE_HIGH_URL", redis_server.url)
     monkeypatch.setenv("QUEUE_HIGH_NAME", "urgent")
     handles = [lab.jobs.step_high.dispatch(step()), lab.jobs.step_low.dispatch(step())]
-    assert redis_server.client.hkeys("forj:{urgent}:jobs") == [handles[0].id.encode()]
+    assert redis_server.client.hkeys("forj:{urgent}:bodies") == [handles[0].id.encode()]
     lab.burst()
     assert [handle.status() for handle in handles] == [Status.Succeeded] * 2
 
@@ -146,11 +145,11 @@ def test_a_url_made_for_other_redis_clients_works(lab, step, redis_server, monke
 def test_a_sqlite_file_that_is_deleted_is_opened_anew(lab, step):
     worker = lab.worker()
     lab.jobs.step_async.dispatch(step()).result(timeout=30)
-    worker.send(signal.SIGSTOP)
+    lab.freeze(worker)
     for path in lab.scratch.glob("jobs.db*"):
         path.unlink()
     handle = lab.jobs.step_async.dispatch(step(label="after"))
-    worker.send(signal.SIGCONT)
+    worker.thaw()
     assert handle.result(timeout=30) == "after"
     assert "has been deleted or replaced" in worker.log
 
@@ -186,7 +185,7 @@ def test_importing_the_client_loads_no_handler_and_nothing_heavy(lab):
         jobs.text_repeat.dispatch(1)
         assert not {"lab.jobs", "redis", "typer", "forj.worker"} & sys.modules.keys()
 
-        import lab.wiring.worker, forj.cli.app, forj.worker.process
+        import lab.wiring.worker, forj.cli.app, forj.worker.process.main
         lab.wiring.worker.import_registry()
         assert not {"jinja2", "libcst", "mypy", "forj.codegen"} & sys.modules.keys()
     """)

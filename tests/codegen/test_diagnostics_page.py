@@ -1,4 +1,4 @@
-"""docs/diagnostics.md lists exactly the codes that forj can report."""
+"""docs/reference/diagnostics.md lists exactly the codes that forj can report."""
 
 import ast
 import re
@@ -27,6 +27,6 @@ def codes_in(tree):
 
 def test_the_page_and_the_source_agree():
     trees = (ast.parse(path.read_bytes()) for path in (REPOSITORY / "forj").rglob("*.py"))
-    page = (REPOSITORY / "docs/diagnostics.md").read_text()
+    page = (REPOSITORY / "docs/reference/diagnostics.md").read_text()
     listed = re.findall(r"^\| `([a-z-]+)` \|", page, flags=re.M)
     assert sorted(listed) == sorted({code for tree in trees for code in codes_in(tree)})

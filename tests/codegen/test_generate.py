@@ -50,7 +50,7 @@ def test_check_prints_a_diff_and_writes_nothing(app):
     assert snapshot(app) == before
 
 
-def test_broken_or_missing_output_is_mended(app):
+def test_broken_or_missing_output_is_repaired(app):
     app.generate()
     good = {name: app.read(name) for name in FILES}
     client = good["shop/wiring/client.py"]

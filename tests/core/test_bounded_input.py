@@ -20,10 +20,10 @@ from pydantic import (
 )
 
 import forj
-from forj.client.options import resolve_terms
-from forj.core.codec import Codec
+from forj.client.options import resolve_options
 from forj.core.manifest import JobSpec
-from forj.messages.envelopes import seal
+from forj.core.serialization.codec import Codec
+from forj.messages.envelopes import encode_messages
 
 LIMIT = 2**14
 LONG = "x" * 20_000_000
@@ -75,7 +75,9 @@ def test_encoding_stops_at_the_limit(name):
 @pytest.mark.parametrize("name", ["doubled lists", "text", "a field", "an endless iterator"])
 def test_so_does_publishing(name):
     body = HUGE[name][1]()
-    peak = peak_of_refusal(lambda: seal([body], 0, 0, None, LIMIT), "over the limit of 16,384")
+    peak = peak_of_refusal(
+        lambda: encode_messages([body], 0, 0, None, LIMIT), "over the limit of 16,384"
+    )
     assert peak < 100 * LIMIT
 
 
@@ -102,7 +104,7 @@ def test_a_bad_option_is_quoted_briefly(option):
     spec = JobSpec(name="a:b", handler="a:b")
     for value in (10**5_000, -(10**5_000), LONG, doubled(), OrderedDict(key=doubled())):
         with pytest.raises(forj.InvalidOption) as caught:
-            resolve_terms(spec, {option: value})
+            resolve_options(spec, {option: value})
         assert len(str(caught.value)) < 500
 
 
@@ -115,7 +117,7 @@ def test_a_bad_option_is_quoted_briefly(option):
         lambda bad: forj.Unique(by=bad),
         lambda bad: forj.Every(bad),
         lambda bad: forj.Snooze(bad),
-        lambda bad: seal([1], bad, 0, None, LIMIT),
+        lambda bad: encode_messages([1], bad, 0, None, LIMIT),
     ],
 )
 def test_so_is_a_bad_argument(declare):

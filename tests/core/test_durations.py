@@ -1,7 +1,7 @@
 from datetime import timedelta
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from forj import InvalidOption
@@ -35,7 +35,6 @@ def test_a_bad_duration_is_named(value):
         to_seconds(value, "delay")
 
 
-@settings(derandomize=True, database=None)
 @given(st.integers(0, 10**12))
 def test_a_written_duration_reads_back(millis):
     assert round(to_seconds(format_duration(millis / 1_000), "it") * 1_000) == millis

@@ -60,7 +60,7 @@ def test_the_main_flows(page, queue, fail):
     shows("Paused clock")
 
     # It refreshes by itself, and keeps focus and scroll.
-    page.set_viewport_size({"width": 360, "height": 640})
+    page.set_viewport_size({"width": 360, "height": 500})
     (resume := page.get_by_role("button", name="Resume clock")).focus()
     scrolled = page.evaluate("scrollY")
     queue("clock").push(*map(str, range(77)), delay=10**7)
@@ -102,7 +102,7 @@ def test_the_main_flows(page, queue, fail):
     shows("1 job,")
     press("order:plain", "link")
     press("Retry")
-    shows("will run again")
+    shows("Retried the job")
     press("Cancel")
     press("Cancel job")
     shows("Cancelled.")
@@ -110,7 +110,9 @@ def test_the_main_flows(page, queue, fail):
 
     press("Failures", "link")
     press("Forget order:plain")
-    shows("order:plain, 2 jobs")
+    shows("Forget 2 jobs?")
     assert queue("other").counts() == {Status.Failed: 2}
-    press("Forget group")
+    press("Forget 2 jobs")
+    shows("Forgot 2 jobs")
+    press("Back to the list", "link")
     shows("No failed jobs")

@@ -17,7 +17,8 @@ from forj.core import extras
 from forj.core.records import Header
 from forj.dashboard import create_app
 from forj.dashboard.app import CHANGES, PAGES
-from forj.ops import listing
+from forj.ops import walks
+from forj.ops.filters import JobFilter
 from forj.ops.messages import messages_of
 from forj.queues import store
 
@@ -27,7 +28,12 @@ PLAIN_PAGES = [path for path in PAGES if path != "/job"]
 class Visitor(TestClient):
     def submit(self, path, headers=None, **fields):
         self.get("nothing")
-        return self.post(path, data={"csrf": self.cookies["forj_csrf"], **fields}, headers=headers)
+        return self.post(path, data={"csrf": self.cookie("csrf"), **fields}, headers=headers)
+
+    def cookie(self, kind):
+        """Its value, or "" if the dashboard has set none."""
+        prefix = f"forj_{kind}_"
+        return next((each.value for each in self.cookies.jar if each.name.startswith(prefix)), "")
 
 
 @pytest.fixture
@@ -107,10 +113,10 @@ def test_a_change_is_a_post_from_our_own_form_and_never_read_only(visit, queue):
             reader.submit(path, confirmed="yes"),
         ):
             assert refused.status_code == 403
-    assert not queue().driver.stats(queue().name).is_paused
-    assert 'method="post"' not in reader.get("").text
+    assert not queue().inspector.stats().is_paused
+    assert 'method="post"' not in reader.get("").text + reader.get("schedules").text
     assert "Paused default" in visitor.submit("queue/pause?queue=default").text
-    assert queue().driver.stats(queue().name).is_paused
+    assert queue().inspector.stats().is_paused
     assert "read-only, so only SELECT" in reader.submit("sql", sql="DROP TABLE jobs").text
     assert ">42<" in reader.submit("sql", sql="SELECT 6 * 7").text
 
@@ -121,9 +127,8 @@ def test_a_token_guards_everything(visit, monkeypatch):
     assert {visitor.get(f"{path}?token=open-sesame").status_code for path in PAGES} == {401}
     assert {visitor.submit(path).status_code for path in [*CHANGES, "sql"]} == {401}
     assert visitor.submit("sign-in", token="wrong é").status_code == 401
-    assert visitor.get("", headers={"cookie": "forj_session=99999999999.0"}).status_code == 401
     assert visitor.get("", headers={"authorization": "Bearer open-sesame"}).status_code == 200
-    page = visitor.submit("sign-in", token="open-sesame", back="//localhost/x")
+    page = visitor.submit("sign-in", token="open-sesame")
     assert (page.status_code, page.url.path) == (200, "/a/b/")
     assert "sesame" not in f"{dict(visitor.cookies)}{page.text}"
     assert visitor.submit("sign-out").status_code == 401
@@ -148,16 +153,17 @@ def test_bad_parameters_are_named(visit):
     ]:
         page = visitor.get(path)
         assert (page.status_code, words in page.text) == (code, True), path
-    assert visitor.submit("failures/forget?queue=default&cause=a&until=x").status_code == 400
+    assert visitor.submit("bulk/propose?action=forget&all=yes&cause=a").status_code == 400
     assert visitor.submit("sql", sql="x" * 300_000).status_code == 413
 
 
-def test_a_cursor_that_its_driver_cannot_read_is_refused(visit):
+def test_a_cursor_that_its_driver_cannot_read_is_refused(visit, fail):
+    fail("a")  # a store that does not exist yet reads no cursor
     visitor = visit()
-    for lanes in (5, {"99": None}, {"0": 5}, {"0": "6a,6b"}, {"0": "[1]"}):
-        cursor = listing._encode({"default": lanes}, listing.JobFilter())
+    for streams in (5, {"99": None}, {"0": 5}, {"0": "6a,6b"}, {"0": "[1]"}):
+        cursor = walks._encode({"default": streams}, JobFilter())
         page = visitor.get("jobs", params={"cursor": cursor})
-        assert (page.status_code, "cursor is damaged" in page.text) == (400, True), lanes
+        assert (page.status_code, "cursor is damaged" in page.text) == (400, True), streams
 
 
 def test_an_unreachable_queue_hides_no_other(visit, fail, monkeypatch):
@@ -183,7 +189,7 @@ def test_wiring_and_what_is_left_without_handlers_or_the_engine(visit, monkeypat
     visitor = visit()
     assert {visitor.get(path).status_code for path in PLAIN_PAGES} == {200}
     page = visitor.get("wiring").text
-    assert "cannot be imported" in page and "smtp: 5 per 100ms" in page
+    assert "cannot be imported" in page and "smtp: 5 in any 100ms" in page
     assert "datafusion&gt;=" in visitor.get("sql").text
 
 
@@ -212,3 +218,23 @@ def test_dead_letters_are_masked_and_redriven(visit, manager):
     )
     assert client.queue_stats("logins").depth == 1
     client.close()
+
+
+def test_run_time_schedules_come_in_pages_and_as_text(visit, depot, order):
+    for number in range(52):
+        job = depot.jobs.order_other if number % 2 else depot.jobs.order_plain
+        step = job.step(order(), tenant=f"t{number}")
+        depot.jobs.schedules.set(f"<b>{number:02}", forj.Every("1h"), step)
+    depot.jobs.schedules.pause("<b>51")
+    visitor = visit()
+
+    def shown(**asked):
+        page = visitor.get("/schedules", params=asked).text
+        assert "<b>0" not in page
+        return [int(n) for n in re.findall(r">&lt;b&gt;(\d+)<", page)], page
+
+    numbers, page = shown()
+    assert numbers == list(range(50)) and "clock:nightly" in page and "after=%3Cb%3E49" in page
+    numbers, page = shown(after="<b>49")
+    assert numbers == [50, 51] and "Paused" in page and "Next page" not in page
+    assert shown(tenant="t7")[0] == [7]

@@ -15,7 +15,12 @@ from tests.support.projects import REPOSITORY
 HERE = Path(__file__).parent
 OTHER_LANGUAGES = {"console", "ini", "json", "promql", "sh", "sql", "text", "toml", "yaml"}
 # Each is a project of its own, whose every block a test writes to a file and runs.
-RUN_BY = {"quickstart.md": "cli/test_quickstart.py", "django.md": "integrations/test_django.py"}
+RUN_BY = {
+    "quickstart.md": "cli/test_quickstart.py",
+    "webhooks.md": "docs/test_webhooks.py",
+    "django.md": "integrations/test_django.py",
+    "django-tasks.md": "integrations/test_django_tasks.py",
+}
 # Examples await at the top level, and write `...` for a body.
 LIBERTIES = ["top-level-await", "await-not-async", "empty-body"]
 # `async with` and `async for` at the top level share their error code with real syntax errors.

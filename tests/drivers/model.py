@@ -16,10 +16,17 @@ class ModelJob:
     unique: str | None = None
     limits: dict = field(default_factory=dict)  # by key: how many may run
     starts_once: str | None = None  # a rate of one start an hour
+    line: str | None = None  # an ordered or a debounced key
+    halts: bool = False
+    absorbs: bool = False
+    expires: bool = False  # as soon as it is due
+    tenant: str | None = None
+    payload: bytes = b""
     spent: int = 0
     losses: int = 0
     token: str | None = None
     has_started: bool = False
+    leads: bool = False  # its line
     has_expired: bool = False
     is_cancelling: bool = False
     history: list = field(default_factory=list)
@@ -37,13 +44,31 @@ class ModelQueue:
     def __init__(self):
         self.jobs = {}  # in dispatch order
         self.used_rates = set()
+        self.paused = set()
 
     def push(self, job):
         """The id of its twin, if it has one."""
         twin = self.jobs.get(job.id) or self.holder_of(job.unique)
+        line = self.line(job.line)
+        if not twin and job.absorbs and line and not line[-1].leads:
+            twin = line[-1]
+            twin.payload = job.payload
         if not twin:
             self.jobs[job.id] = job
         return twin and twin.id
+
+    def line(self, key):
+        """The one that has started comes first."""
+        jobs = [job for job in self.jobs.values() if key and job.line == key]
+        jobs = [j for j in jobs if j.status not in ENDED or (j.halts and j.status is Status.Failed)]
+        return sorted(jobs, key=lambda job: not job.leads)
+
+    def expire(self):
+        late = [job for job in self.jobs.values() if job.expires and not job.history]
+        late = [job for job in late if job.status is Status.Waiting]
+        for job in late:
+            job.leave("expired", Status.Cancelled)
+        return {job.id for job in late}
 
     def twins(self, unique):
         """The unfinished jobs with this key: one that has started, and its successor."""
@@ -58,11 +83,12 @@ class ModelQueue:
         held = Counter(key for other in self.jobs.values() if other.token for key in other.limits)
         has_room = all(held[key] < limit for key, limit in job.limits.items())
         has_room &= not any(twin.has_started for twin in self.twins(job.unique) if twin is not job)
+        has_room &= job.tenant not in self.paused and self.line(job.line)[:1] in ([], [job])
         return job.status is Status.Waiting and has_room and job.starts_once not in self.used_rates
 
     def start(self, job, token):
         assert self.may_start(job)
-        job.status, job.token, job.has_started = Status.Running, token, True
+        job.status, job.token, job.has_started, job.leads = Status.Running, token, True, True
         self.used_rates |= {job.starts_once} - {None}
 
     def held(self, id, token):
@@ -106,6 +132,22 @@ class ModelQueue:
         if not job or job.status is not Status.Failed or self.holder_of(job.unique):
             return False
         job.status, job.spent, job.losses, job.has_started = Status.Waiting, 0, 0, False
+        job.leads &= job.halts
+        return True
+
+    def restart(self, id):
+        job = self.jobs.get(id)
+        if not job or job.status is not Status.Cancelled or self.holder_of(job.unique):
+            return False
+        job.status, job.spent, job.losses = Status.Waiting, 0, 0
+        job.has_started = job.leads = False
+        return True
+
+    def expedite(self, id):
+        job = self.jobs.get(id)
+        if not job or job.status is not Status.Scheduled:
+            return False
+        job.status = Status.Waiting
         return True
 
     def trim(self, statuses):

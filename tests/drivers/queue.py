@@ -1,8 +1,10 @@
 import itertools
 
+from forj.core.controls import decode_controls
 from forj.core.records import Header
-from forj.drivers.browsing import ById, ByLabel, Everything, InState, Latest, Newest
-from forj.drivers.protocol import STEP, Claim, NewJob, Settlement
+from forj.drivers.protocol.inspection import ById, ByLabel, Everything, InState, Latest, Newest
+from forj.drivers.protocol.jobs import Claim, NewJob, Settlement
+from forj.drivers.protocol.rules import CHUNK_SIZE
 
 HOUR = 3_600_000
 AWKWARD = "{a} 'b' \"c\"\n\x1b[31m %s; -- é😀"
@@ -23,16 +25,23 @@ class QueueUnderTest:
     def __init__(self, driver, name):
         self.driver = driver
         self.name = name
+        self.jobs, self.kv, self.inspector = (
+            driver.jobs(name),
+            driver.kv(name),
+            driver.inspector(name),
+        )
         self.tokens = {}
         self._numbers = itertools.count(1)
 
-    def push(self, *ids, header=None, payload=b"{}", **options):
+    def push(self, *ids, header=None, payload=b"{}", controls="", **options):
+        """`controls` are given as they are stored."""
+        options["controls"] = decode_controls(controls)
         jobs = [NewJob(id, header or Header("a:b"), payload, **options) for id in ids]
-        return self.driver.push(self.name, jobs)
+        return self.jobs.push(jobs)
 
     def exchange(self, settlements=(), limit=0, lease=HOUR, token=None, **options):
         token = token or f"worker/{next(self._numbers)}"
-        result = self.driver.exchange(self.name, settlements, Claim(token, limit, lease, **options))
+        result = self.jobs.exchange(settlements, Claim(token, limit, lease, **options))
         self.tokens |= {job.id: token for job in result.claimed}
         return result
 
@@ -49,14 +58,14 @@ class QueueUnderTest:
         self.settle(id, outcome, **options)
 
     def record(self, id):
-        return self.driver.fetch(self.name, [id], payloads=True)[0]
+        return self.inspector.fetch([id], payloads=True)[0]
 
     def pages(self, read, *arguments):
         """Walk `tenants`, `limits` or `refreshes`."""
-        return walk(lambda cursor: getattr(self.driver, read)(self.name, *arguments, cursor))
+        return walk(lambda cursor: getattr(self.inspector, read)(*arguments, cursor))
 
-    def browse(self, path, parts=(), limit=STEP):
-        return walk(lambda cursor: self.driver.browse(self.name, path, parts, cursor, limit))
+    def browse(self, path, parts=(), limit=CHUNK_SIZE):
+        return walk(lambda cursor: self.inspector.browse(path, parts, cursor, limit))
 
     def ids(self, path, **options):
         return [row.id for row in self.browse(path, **options)]
@@ -67,8 +76,8 @@ class QueueUnderTest:
         paths += [ByLabel("k", tenant), ByLabel("k", "", True), ByLabel("k", "v", tenant=tenant)]
         for path in [*paths, Latest("waiting")]:
             parts = ("header", "history", "payload", "result")
-            cursor = self.driver.browse(self.name, path, parts, None, 2).cursor
-            self.driver.browse(self.name, path, (), cursor, 2)
+            cursor = self.inspector.browse(path, parts, None, 2).cursor
+            self.inspector.browse(path, (), cursor, 2)
         self.pages("tenants", tenant)
         self.pages("tenants", None)
         self.pages("refreshes")
@@ -77,4 +86,4 @@ class QueueUnderTest:
         return [(entry.attempt, entry.outcome) for entry in self.record(id).history]
 
     def counts(self):
-        return {status: n for status, n in self.driver.stats(self.name).counts.items() if n}
+        return {status: n for status, n in self.inspector.stats().counts.items() if n}

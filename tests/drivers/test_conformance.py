@@ -7,8 +7,13 @@ import pytest
 
 from forj import Backoff, Status
 from forj.core.bounds import MAX_HISTORY
+from forj.core.durations import now_millis
 from forj.core.records import Header, compact_json
-from forj.drivers.protocol import STEP, Duplicate, Lease, NewJob, Retention, Settlement
+from forj.drivers.protocol.inspection import Latest
+from forj.drivers.protocol.jobs import Duplicate, Lease, NewJob, Retention, Settlement
+from forj.drivers.protocol.kv import Swap
+from forj.drivers.protocol.rules import CHUNK_SIZE
+from forj.queues.paging import browse
 from tests.drivers.queue import AWKWARD, HOUR, QueueUnderTest
 from tests.support.stores import on_every_engine
 from tests.support.waiting import wait_until
@@ -31,7 +36,7 @@ def test_a_job_comes_back_as_it_was_pushed(queue):
 
 def test_fetch_keeps_the_order_of_ids_and_omits_payloads(queue):
     queue.push("a", "b")
-    b, missing, a = queue.driver.fetch(queue.name, ["b", "nope", "a"])
+    b, missing, a = queue.inspector.fetch(["b", "nope", "a"])
     assert (a.id, b.id, missing, a.payload) == ("a", "b", None, None)
 
 
@@ -59,20 +64,30 @@ def test_a_taken_id_is_a_duplicate_also_within_one_push(queue):
     queue.push("a", header=first, payload=b"1")
     second = Header("second:name")
     jobs = [NewJob(id, second, payload) for id, payload in [("b", b"2"), ("a", b"3"), ("b", b"4")]]
-    duplicates = queue.driver.push(queue.name, jobs)
+    duplicates = queue.jobs.push(jobs)
     assert duplicates == {1: Duplicate("a", first), 2: Duplicate("b", second)}
     assert [job.payload for job in queue.exchange(limit=9).claimed] == [b"1", b"2"]
 
 
-def test_a_delayed_job_is_never_claimed_early(queue):
-    queue.push("later", delay=HOUR)
-    queue.push("soon", delay=150)
-    queue.push("past", at=1)
-    assert queue.record("later").status is Status.Scheduled
-    assert queue.claim(1) == ["past"]
+def test_a_store_takes_the_time_from_its_own_clock(queue):
+    began = now_millis()
+    queue.push("soon", delay=30)
     assert wait_until(queue.claim) == ["soon"]
     soon = queue.record("soon")
-    assert soon.changed_at >= soon.due_at == soon.enqueued_at + 150
+    assert began <= soon.enqueued_at == soon.due_at - 30 <= soon.changed_at - 30 <= now_millis()
+
+
+def test_a_delayed_job_is_never_claimed_early(queue, clock):
+    queue.push("later", delay=2 * HOUR)
+    queue.push("soon", delay=HOUR)
+    queue.push("past", at=1)
+    assert queue.record("later").status is Status.Scheduled
+    clock.advance(HOUR - 1)
+    assert queue.claim(lease=2 * HOUR) == ["past"]
+    clock.advance(1)
+    assert queue.claim() == ["soon"]
+    soon = queue.record("soon")
+    assert soon.changed_at == soon.due_at == soon.enqueued_at + HOUR
 
 
 def test_a_job_is_due_at_its_time(queue):
@@ -82,19 +97,21 @@ def test_a_job_is_due_at_its_time(queue):
     assert (queue.record("a").status, queue.record("a").due_at) == (Status.Scheduled, at)
 
 
-def test_a_due_job_is_waiting_before_any_worker_looks(queue):
-    queue.push("a", delay=20)
-    wait_until(lambda: queue.record("a").status is Status.Waiting)
+def test_a_due_job_is_waiting_before_any_worker_looks(queue, clock):
+    queue.push("a", delay=HOUR)
+    clock.advance(HOUR)
+    assert queue.record("a").status is Status.Waiting
     assert queue.counts() == {Status.Waiting: 1}
 
 
-def test_an_exchange_says_when_to_come_back(queue):
+def test_an_exchange_says_when_to_come_back(queue, clock):
     assert queue.exchange().next_due_in is None
     queue.push("later", delay=HOUR)
-    assert HOUR - 60_000 < queue.exchange().next_due_in <= HOUR
+    assert queue.exchange().next_due_in == HOUR
     queue.push("a", "b")
     assert queue.exchange(limit=1, lease=HOUR // 2).next_due_in == 0
-    assert 0 < queue.exchange(limit=1).next_due_in <= HOUR // 2
+    clock.advance(1)
+    assert queue.exchange(limit=1).next_due_in == HOUR // 2 - 1
 
 
 def test_one_exchange_settles_and_claims(queue):
@@ -123,7 +140,7 @@ def test_outcomes(queue, outcome, status, spent):
     record = queue.record("a")
     assert (record.status, record.attempts_spent) == (status, spent)
     assert (queue.counts(), queue.claim()) == ({status: 1}, [])
-    next_retry_in = queue.driver.stats(queue.name).next_retry_in
+    next_retry_in = queue.inspector.stats().next_retry_in
     assert (next_retry_in is not None) == (outcome == "retried")
 
 
@@ -166,13 +183,13 @@ def test_a_hundred_snoozes_spend_nothing(queue):
         queue.settle("a", "snoozed")
 
 
-def test_a_deferred_job_knows_for_how_long_it_has_been_unknown(queue):
-    queue.run("a", "deferred", delay=30)
-    (job,) = wait_until(lambda: queue.exchange(limit=1).claimed)
-    assert job.unknown_for >= 30
-    queue.settle("a", "deferred", delay=30)
-    (again,) = wait_until(lambda: queue.exchange(limit=1).claimed)
-    assert again.unknown_for >= job.unknown_for + 30
+def test_a_deferred_job_knows_for_how_long_it_has_been_unknown(queue, clock):
+    queue.run("a", "deferred", delay=HOUR)
+    clock.advance(HOUR)
+    assert queue.exchange(limit=1).claimed[0].unknown_for == HOUR
+    queue.settle("a", "deferred", delay=HOUR)
+    clock.advance(HOUR)
+    assert queue.exchange(limit=1).claimed[0].unknown_for == 2 * HOUR
     queue.settle("a", "snoozed")
     assert queue.exchange(limit=1).claimed[0].unknown_for == 0
 
@@ -184,17 +201,26 @@ def test_an_expired_lease_is_taken_back_and_its_token_is_refused(queue):
     result = queue.exchange(limit=1)
     assert (result.lost, result.claimed[0].attempt) == (["a"], 1)
 
-    assert queue.driver.renew(queue.name, [Lease("a", stale)], HOUR).refused == [Lease("a", stale)]
+    assert queue.jobs.renew([Lease("a", stale)], HOUR).refused == [Lease("a", stale)]
     assert queue.exchange([Settlement("a", stale, "failed")]).refused == ["a"]
     assert queue.settle("a", "succeeded").refused == []
     assert queue.history("a") == [(1, "lost"), (1, "succeeded")]
+
+
+def test_a_lease_ends_at_its_time(queue, clock):
+    queue.push("a")
+    queue.claim(lease=HOUR)
+    clock.advance(HOUR - 1)
+    assert queue.exchange().lost == []
+    clock.advance(1)
+    assert queue.exchange().lost == ["a"]
 
 
 def test_a_renewal_keeps_a_job(queue):
     queue.push("a")
     queue.claim(lease=0)
     leases = [Lease("a", queue.tokens["a"]), Lease("nope", "worker/0")]
-    assert queue.driver.renew(queue.name, leases, HOUR) == (leases[1:], [])
+    assert queue.jobs.renew(leases, HOUR) == (leases[1:], [])
     assert (queue.claim(), queue.record("a").status) == ([], Status.Running)
 
 
@@ -245,11 +271,11 @@ def test_cancel(queue):
     queue.push("waiting")
     queue.push("delayed", delay=HOUR)
     ids = ["done", "running", "waiting", "waiting", "delayed", "nope"]
-    assert queue.driver.cancel(queue.name, ids) == ["running", "waiting", "delayed"]
+    assert queue.jobs.cancel(ids) == ["running", "waiting", "delayed"]
     assert queue.counts() == {Status.Succeeded: 1, Status.Running: 1, Status.Cancelled: 2}
 
     lease = Lease("running", queue.tokens["running"])
-    assert queue.driver.renew(queue.name, [lease], HOUR) == ([], [lease])
+    assert queue.jobs.renew([lease], HOUR) == ([], [lease])
     queue.settle("running", "retried")
     assert (queue.record("running").status, queue.claim()) == (Status.Cancelled, [])
 
@@ -257,14 +283,14 @@ def test_cancel(queue):
 def test_a_cancelled_job_whose_worker_dies_does_not_run_again(queue):
     queue.push("a")
     queue.claim(lease=0)
-    queue.driver.cancel(queue.name, ["a"])
+    queue.jobs.cancel(["a"])
     assert (queue.claim(), queue.record("a").status) == ([], Status.Cancelled)
 
 
-def test_replay_gives_a_failed_job_a_fresh_budget(queue):
+def test_retry_gives_a_failed_job_a_fresh_budget(queue):
     queue.run("done", "succeeded")
     queue.run("a", "failed")
-    assert queue.driver.replay(queue.name, ["a", "a", "done", "nope"]) == ["a"]
+    assert queue.jobs.retry(["a", "a", "done", "nope"]) == ["a"]
     assert [(job.id, job.attempt) for job in queue.exchange(limit=9).claimed] == [("a", 1)]
     assert queue.history("a") == [(1, "failed")]
 
@@ -273,50 +299,46 @@ def test_retention_by_age_spares_failed_and_unfinished_jobs(queue):
     for outcome in ("succeeded", "cancelled", "failed", "retried"):
         queue.run(outcome, outcome, delay=HOUR, result=b"1")
     queue.push("waiting")
-    assert queue.driver.trim(queue.name, Retention(HOUR, 10, 0)) == 0
-    assert queue.driver.trim(queue.name, Retention(0, 10, HOUR)) == 2
+    assert queue.jobs.trim(Retention(HOUR, 10, 0)) == 0
+    assert queue.jobs.trim(Retention(0, 10, HOUR)) == 2
     assert queue.counts() == {Status.Failed: 1, Status.Scheduled: 1, Status.Waiting: 1}
-    assert queue.driver.trim(queue.name, Retention(0, 0, 0, failed_age=0)) == 1
+    assert queue.jobs.trim(Retention(0, 0, 0, failed_age=0)) == 1
     assert queue.counts() == {Status.Scheduled: 1, Status.Waiting: 1}
     assert queue.push("succeeded") == {}
     assert queue.record("succeeded").result is None
 
 
-def test_retention_by_count_takes_the_oldest_and_spares_the_recent(queue):
+def test_retention_by_count_takes_the_oldest_and_spares_the_recent(queue, clock):
     outcomes = ["succeeded", "cancelled", "succeeded", "succeeded", "cancelled"]
     for number, outcome in enumerate(outcomes):
-        end_apart(queue, str(number), outcome)
-    assert queue.driver.trim(queue.name, Retention(HOUR, 2, spared_age=HOUR)) == 0
-    assert queue.driver.trim(queue.name, Retention(HOUR, 2, spared_age=0)) == 3
+        queue.run(str(number), outcome)
+        clock.advance(1)
+    assert queue.jobs.trim(Retention(HOUR, 2, spared_age=HOUR)) == 0
+    assert queue.jobs.trim(Retention(HOUR, 2, spared_age=0)) == 3
     assert [id for id in "01234" if queue.record(id)] == ["3", "4"]
 
 
-def test_large_amounts_move_in_bounded_steps(queue):
+def test_large_amounts_move_in_bounded_steps(queue, clock):
     for step in range(3):
-        queue.push(*(f"{step}-{n}" for n in range(STEP)), delay=1)
-    wait_until(lambda: queue.counts() == {Status.Waiting: 3 * STEP})
+        queue.push(*(f"{step}-{n}" for n in range(CHUNK_SIZE)), delay=1)
+    clock.advance(1)
+    assert queue.counts() == {Status.Waiting: 3 * CHUNK_SIZE}
     settlements, seen = [], set()
     for _ in range(4):
-        claimed = queue.exchange(settlements, limit=STEP).claimed
+        claimed = queue.exchange(settlements, limit=CHUNK_SIZE).claimed
         seen |= {job.id for job in claimed}
         settlements = [Settlement(j.id, queue.tokens[j.id], "succeeded", 0, b"1") for j in claimed]
-    assert (len(seen), queue.counts()) == (3 * STEP, {Status.Succeeded: 3 * STEP})
-    removed = [queue.driver.trim(queue.name, Retention(0, 0, 0)) for _ in range(4)]
-    assert (removed, queue.counts()) == ([STEP, STEP, STEP, 0], {})
+    assert (len(seen), queue.counts()) == (3 * CHUNK_SIZE, {Status.Succeeded: 3 * CHUNK_SIZE})
+    removed = [queue.jobs.trim(Retention(0, 0, 0)) for _ in range(4)]
+    assert (removed, queue.counts()) == ([CHUNK_SIZE, CHUNK_SIZE, CHUNK_SIZE, 0], {})
 
 
-def end_apart(queue, id, outcome):
-    """So that no two jobs end in one millisecond."""
-    queue.push(id, delay=2)
-    wait_until(queue.claim)
-    queue.settle(id, outcome)
-
-
-def test_the_latest_failures_come_first(queue):
+def test_the_latest_failures_come_first(queue, clock):
     for id in "bdac":
-        end_apart(queue, id, "failed")
-    pages = [queue.driver.latest(queue.name, "failed", *page) for page in [(0, 3), (3, 3), (0, 0)]]
-    assert pages == [["c", "a", "d"], ["b"], []]
+        queue.run(id, "failed")
+        clock.advance(1)
+    pages = browse(queue.inspector, Latest("failed"), size=3)
+    assert [[row.id for row in rows] for rows in pages] == [["c", "a", "d"], ["b"]]
 
 
 def test_delete_takes_only_the_states_asked_for_and_frees_their_keys(queue):
@@ -325,44 +347,37 @@ def test_delete_takes_only_the_states_asked_for_and_frees_their_keys(queue):
     queue.claim()
     queue.push("unique", controls="u/key=0", delay=HOUR)
     ids = ["running", "parked", "parked", "unique", "failed", "nope"]
-    assert queue.driver.delete(queue.name, ids, ["parked", "delayed"]) == ["parked", "unique"]
-    assert queue.driver.delete(queue.name, ids, ["failed"]) == ["failed"]
+    assert queue.jobs.delete(ids, ["parked", "delayed"]) == ["parked", "unique"]
+    assert queue.jobs.delete(ids, ["failed"]) == ["failed"]
     assert queue.counts() == {Status.Running: 1, Status.Waiting: 1}
     queue.settle("running", "succeeded")
     assert (queue.push("twin", controls="u/key=0"), queue.claim()) == ({}, ["next", "twin"])
 
 
-def test_the_longest_wait_looks_past_newer_jobs_of_a_better_priority(queue):
+def test_the_longest_wait_looks_past_newer_jobs_of_a_better_priority(queue, clock):
     def longest_wait():
-        return queue.driver.stats(queue.name).longest_wait
+        return queue.inspector.stats().longest_wait
 
     queue.push("later", delay=HOUR)
     assert longest_wait() is None
     queue.push("old", priority=99)
-    wait_until(lambda: longest_wait() >= 100)
+    clock.advance(100)
     queue.push(*map(str, range(50)), priority=1)
-    assert 100 <= longest_wait() < HOUR
+    assert longest_wait() == 100
 
 
-@pytest.mark.parametrize("at_once", [1, 3])  # Redis has a shortcut for first attempts alone
-def test_a_claim_says_how_long_each_job_has_been_ready(queue, at_once):
-    def now():
-        return queue.driver.note(queue.name, "clock").now
-
+@pytest.mark.parametrize("at_once", [1, 3])  # the fast paths take first attempts alone
+def test_a_claim_says_how_long_each_job_has_been_ready(queue, clock, at_once):
     queue.push("old", priority=1)
     queue.push("delayed", delay=50)
     queue.push("retried", priority=0)
     assert queue.claim(1) == ["retried"]
-    wait_until(lambda: now() >= queue.record("delayed").due_at + 50)
+    clock.advance(120)
     queue.settle("retried", "retried")
-    ready_at = {
-        "old": queue.record("old").enqueued_at,
-        "delayed": queue.record("delayed").due_at,
-        "retried": queue.record("retried").history[-1].ended_at,
-    }
+    clock.advance(5)
     claims = [queue.exchange(limit=at_once).claimed for _ in range(3)]
     waited = {job.id: job.waited for claimed in claims for job in claimed}
-    assert waited == {id: queue.record(id).changed_at - since for id, since in ready_at.items()}
+    assert waited == {"old": 125, "delayed": 75, "retried": 5}
 
 
 def test_queues_are_listed_by_their_exact_names(driver):
@@ -370,6 +385,13 @@ def test_queues_are_listed_by_their_exact_names(driver):
     for name in names:
         QueueUnderTest(driver, name).push("a")
     assert driver.queues() == names
+
+
+def test_a_queue_that_has_only_entries_is_listed(driver):
+    QueueUnderTest(driver, "both").push("a")
+    for name in ("both", "entries", "more entries"):
+        driver.kv(name).swap_many([Swap(key, None, "1") for key in "ab"])
+    assert driver.queues() == ["both", "entries", "more entries"]
 
 
 def test_competing_claims_never_share_a_job(queue):
@@ -405,3 +427,12 @@ def test_a_closed_driver_reconnects(queue):
     queue.push("a")
     queue.driver.close()
     assert queue.claim() == ["a"]
+
+
+def test_fetch_reads_any_number_of_jobs_in_the_order_asked(queue):
+    ids = [str(number) for number in range(1_001)]
+    queue.push(*ids[:1_000])
+    queue.push(ids[-1])
+    asked = ["absent", *reversed(ids), "7"]
+    found = queue.inspector.fetch(asked)
+    assert [record and record.id for record in found] == [None, *asked[1:]]

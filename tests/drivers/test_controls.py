@@ -1,21 +1,15 @@
-"""What every driver must do for uniqueness, limits, notes and chores."""
+"""What every driver must do for controls, key-value entries and maintenance tasks."""
 
 import pytest
 
-from forj import Progress, Status
+from forj import ConfigError, Progress, Status
+from forj.core.controls import decode_controls
 from forj.core.records import Header
-from forj.drivers.protocol import (
-    PAUSED,
-    STEP,
-    ChoreDone,
-    Lease,
-    NewJob,
-    Refresh,
-    Relay,
-    Retention,
-    Settlement,
-    Swap,
-)
+from forj.drivers.protocol.jobs import Lease, NewJob, Retention, Settlement
+from forj.drivers.protocol.kv import Swap
+from forj.drivers.protocol.rules import CHUNK_SIZE, PAUSED
+from forj.drivers.protocol.tasks import Continuation, Refresh, TaskDone
+from forj.drivers.redis.keys import key_of
 from tests.drivers.queue import AWKWARD, HOUR
 from tests.support.stores import on_every_engine
 from tests.support.waiting import wait_until
@@ -30,8 +24,8 @@ FOR_EVER = Retention(0, 0, 0, 0)
 def end(queue, id, how):
     """End a running job in each way that there is."""
     if how == "lost":
-        queue.driver.cancel(queue.name, [id])
-        queue.driver.renew(queue.name, [Lease(id, queue.tokens[id])], 0)
+        queue.jobs.cancel([id])
+        queue.jobs.renew([Lease(id, queue.tokens[id])], 0)
         queue.exchange()
     else:
         queue.settle(id, how, delay=HOUR)
@@ -39,8 +33,8 @@ def end(queue, id, how):
 
 @pytest.mark.parametrize("how", ["succeeded", "failed", "cancelled", "lost"])
 def test_a_unique_job_that_is_running_gets_one_successor(queue, how):
-    twins = queue.push("first", "second", controls=UNIQUE)
-    assert twins == {1: ("first", Header("a:b"))}
+    duplicates = queue.push("first", "second", controls=UNIQUE)
+    assert duplicates == {1: ("first", Header("a:b"))}
     assert queue.claim() == ["first"]
     assert queue.push("next", "third", controls=UNIQUE) == {1: ("next", Header("a:b"))}
     assert queue.claim() == []
@@ -58,7 +52,7 @@ def test_a_unique_job_that_will_start_again_needs_no_successor(queue):
     queue.claim()
     queue.settle("first", "retried", delay=HOUR)
     assert queue.push("second", controls=UNIQUE)[0].id == "first"
-    queue.driver.cancel(queue.name, ["first"])
+    queue.jobs.cancel(["first"])
     assert (queue.push("third", controls=UNIQUE), queue.claim()) == ({}, ["third"])
 
 
@@ -67,7 +61,7 @@ def test_a_successor_that_is_cancelled_makes_room_for_another(queue):
     queue.claim()
     queue.push("second", controls=UNIQUE)
     queue.claim()
-    queue.driver.cancel(queue.name, ["second"])
+    queue.jobs.cancel(["second"])
     assert (queue.push("third", controls=UNIQUE), queue.claim()) == ({}, [])
     queue.settle("first", "succeeded")
     assert queue.claim() == ["third"]
@@ -86,49 +80,51 @@ def test_a_chosen_id_stays_taken_for_the_whole_retention(queue, controls):
     queue.push("random")
     for id in queue.claim():
         queue.settle(id, "succeeded")
-    assert queue.driver.trim(queue.name, Retention(HOUR, 0, 0)) == 2
+    assert queue.jobs.trim(Retention(HOUR, 0, 0)) == 2
     assert queue.record(AWKWARD) is None
 
     again = Header("a:b", nonce="second")
     assert queue.push(AWKWARD, header=again, controls=controls) == {0: (AWKWARD, chosen)}
     assert queue.push("random", header=again, controls=controls) == {}
-    assert queue.driver.trim(queue.name, Retention(HOUR, 0, 0)) == 0
-    assert queue.driver.trim(queue.name, FOR_EVER) == 1
+    assert queue.jobs.trim(Retention(HOUR, 0, 0)) == 0
+    assert queue.jobs.trim(FOR_EVER) == 1
     assert queue.push(AWKWARD, header=again) == {}
 
 
-def test_notes_are_swapped_all_or_none(queue):
-    swap_all, job = queue.driver.swap_all, NewJob("a", Header("a:b"), b"{}")
-    assert swap_all(queue.name, [Swap("x", None, "1"), Swap("y", "0", "2")], [job]) is None
-    assert (queue.driver.notes(queue.name, ["x", "y"]).texts, queue.counts()) == ([None] * 2, {})
-    twins = swap_all(
-        queue.name, [Swap("x", None, "1"), Swap("y", None, "2", remind_in=1)], [job] * 2
-    )
-    assert twins == {1: ("a", Header("a:b"))}
-    assert queue.driver.notes(queue.name, ["y", "z", "x"]).texts == ["2", None, "1"]
-    (reminder,) = wait_until(lambda: queue.driver.chores(queue.name, [], 9, HOUR).taken)
-    assert (reminder.note, queue.driver.stats(queue.name).relays) == ("y", 0)
+def test_entries_are_swapped_all_or_none(queue, clock):
+    swap_many, job = queue.kv.swap_many, NewJob("a", Header("a:b"), b"{}")
+    assert swap_many([Swap("x", None, "1"), Swap("y", "0", "2")], [job]) is None
+    assert (queue.kv.get_many(["x", "y"]).values, queue.counts()) == ([None] * 2, {})
+    duplicates = swap_many([Swap("x", None, "1"), Swap("y", None, "2", remind_in=HOUR)], [job] * 2)
+    assert duplicates == {1: ("a", Header("a:b"))}
+    assert queue.kv.get_many(["y", "z", "x"]) == (["2", None, "1"], clock.now)
+    assert queue.jobs.take_tasks([], 9, HOUR) == ([], HOUR)
+    clock.advance(HOUR)
+    (reminder,) = queue.jobs.take_tasks([], 9, HOUR).taken
+    assert (reminder.key, queue.inspector.stats().continuations) == ("y", 0)
 
 
-def test_a_window_holds_a_unique_key_past_the_end_of_its_job_and_no_longer(queue):
+def test_a_window_holds_a_unique_key_past_the_end_of_its_job_and_no_longer(queue, clock):
     queue.push("long", controls=f"u/long={HOUR}")
     queue.claim()
     queue.settle("long", "succeeded")
-    queue.driver.trim(queue.name, FOR_EVER)
+    queue.jobs.trim(FOR_EVER)
     assert queue.push("twin", controls=f"u/long={HOUR}") == {0: ("long", None)}
 
-    queue.push("short", controls="u/short=20")
-    wait_until(lambda: queue.push("next", controls="u/short=20") == {})
+    clock.advance(HOUR - 1)
+    assert queue.push("late", controls=f"u/long={HOUR}") == {0: ("long", None)}
+    clock.advance(1)
+    assert queue.push("next", controls=f"u/long={HOUR}") == {}
 
 
-def test_a_failed_job_is_not_replayed_beside_its_twin(queue):
+def test_a_failed_job_is_not_retried_beside_its_duplicate(queue):
     queue.push("first", controls=UNIQUE)
     queue.claim()
     queue.settle("first", "failed")
     queue.push("second", controls=UNIQUE)
-    assert queue.driver.replay(queue.name, ["first"]) == []
-    queue.driver.cancel(queue.name, ["second"])
-    assert queue.driver.replay(queue.name, ["first"]) == ["first"]
+    assert queue.jobs.retry(["first"]) == []
+    queue.jobs.cancel(["second"])
+    assert queue.jobs.retry(["first"]) == ["first"]
     assert queue.push("third", controls=UNIQUE)[0].id == "first"
 
 
@@ -161,7 +157,7 @@ def test_a_waiter_that_cannot_use_its_turn_passes_it_on(queue):
     queue.settle("x", "succeeded")
     assert queue.claim() == ["next"]  # "both" has moved over to wait for y
     queue.settle("next", "succeeded")
-    queue.driver.cancel(queue.name, ["cancelled"])
+    queue.jobs.cancel(["cancelled"])
     assert queue.claim() == ["last"]
 
 
@@ -177,118 +173,158 @@ def test_a_backlog_makes_use_of_a_limit_that_has_been_raised(queue):
 
 def test_a_backlog_on_one_key_is_stepped_over_once(queue):
     for step in range(3):
-        queue.push(*(f"{step}-{n}" for n in range(STEP)), controls=ONE)
+        queue.push(*(f"{step}-{n}" for n in range(CHUNK_SIZE)), controls=ONE)
     queue.push("other", controls="c//other=1")
     claims = [queue.claim(10) for _ in range(4)]
     assert (claims[0], [id for ids in claims[1:] for id in ids]) == (["0-0"], ["other"])
 
-    queue.push(*(f"late-{n}" for n in range(STEP)), controls=ONE)
+    queue.push(*(f"late-{n}" for n in range(CHUNK_SIZE)), controls=ONE)
     queue.push("at once", controls="c//third=1")
     result = queue.exchange(limit=1)
     assert ([job.id for job in result.claimed], result.next_due_in > 0) == (["at once"], True)
 
 
-def test_a_rate_holds_in_every_window_and_spends_no_attempts(queue):
-    ids = [str(n) for n in range(12)]
-    queue.push(*ids, controls="r/80//key=3")
-    order = []
-    wait_until(lambda: order.extend(queue.claim()) or len(order) == 12)
-    starts = [queue.record(id).changed_at for id in ids]
-    assert order == ids
-    assert min(later - earlier for earlier, later in zip(starts, starts[3:], strict=False)) > 80
-    assert [queue.history(id) for id in ids] == [[]] * 12
+def test_a_rate_holds_in_every_window_and_spends_no_attempts(queue, clock):
+    ids = [str(n) for n in range(8)]
+    queue.push(ids[0], controls="r/80//key=3")
+    claims = [queue.claim()]
+    queue.push(*ids[1:], controls="r/80//key=3")
+    for millis in (30, 50, 1, 29, 1, 81):
+        clock.advance(millis)
+        claims.append("".join(queue.claim()))
+    assert claims == [["0"], "12", "", "3", "", "45", "67"]
+    assert [queue.history(id) for id in ids] == [[]] * 8
 
 
-def test_a_throttled_queue_says_when_to_come_back(queue):
+def test_a_throttled_queue_says_when_to_come_back(queue, clock):
     queue.push("a", "b", controls=f"r/{HOUR // 2}//key=1")
     result = queue.exchange(limit=9)
     assert len(result.claimed) == 1
-    assert HOUR // 2 - 60_000 < result.next_due_in <= HOUR // 2 + 1
+    assert result.next_due_in == HOUR // 2 + 1
 
 
 def test_a_floating_limit_asks_to_be_refreshed_and_takes_its_new_value(queue):
-    driver, key = queue.driver, "f/template//key"
+    key = "f/template//key"
     queue.push(*"abcd", controls=f"{key}=1")
     result = queue.exchange(limit=9)
-    assert (len(result.claimed), result.next_chore_in) == (1, 0)
-    assert driver.chores(queue.name, [], 9, HOUR).taken == [Refresh(f"{key}=1", is_in_use=True)]
-    driver.swap(queue.name, Swap(key, None, "3 and more"))
-    assert driver.chores(queue.name, [ChoreDone(f"{key}=1", HOUR)], 9, HOUR).taken == []
+    assert (len(result.claimed), result.next_task_in) == (1, 0)
+    assert queue.jobs.take_tasks([], 9, HOUR).taken == [Refresh(f"{key}=1", is_in_use=True)]
+    queue.kv.swap(Swap(key, None, "3 and more"))
+    assert queue.jobs.take_tasks([TaskDone(f"{key}=1", HOUR)], 9, HOUR).taken == []
     assert queue.claim() == ["b", "c"]
 
-    driver.swap(queue.name, Swap(key, "3 and more", "0"))
+    queue.kv.swap(Swap(key, "3 and more", "0"))
     for id in "abc":
         queue.settle(id, "succeeded")
     assert queue.claim() == []
 
     # Its refresh cannot be ended while "d" waits.
-    assert driver.chores(queue.name, [ChoreDone(f"{key}=1")], 9, HOUR).taken == [(f"{key}=1", True)]
-    driver.cancel(queue.name, ["d"])
-    assert driver.chores(queue.name, [ChoreDone(f"{key}=1")], 9, HOUR) == ([], None)
+    assert queue.jobs.take_tasks([TaskDone(f"{key}=1")], 9, HOUR).taken == [(f"{key}=1", True)]
+    queue.jobs.cancel(["d"])
+    assert queue.jobs.take_tasks([TaskDone(f"{key}=1")], 9, HOUR) == ([], None)
 
 
-def test_a_note_is_swapped_together_with_a_push(queue):
-    driver, job = queue.driver, NewJob("tick", Header("a:b"), b"null")
-    assert driver.note(queue.name, AWKWARD).text is None
-    assert not driver.swap(queue.name, Swap(AWKWARD, "wrong", "new"), [job])
+def test_an_entry_is_swapped_together_with_a_push(queue, clock):
+    job = NewJob("tick", Header("a:b"), b"null")
+    assert queue.kv.get(AWKWARD).value is None
+    assert not queue.kv.swap(Swap(AWKWARD, "wrong", "new"), [job])
     assert queue.record("tick") is None
-    assert driver.swap(queue.name, Swap(AWKWARD, None, AWKWARD), [job])
-    text, now = driver.note(queue.name, AWKWARD)
+    assert queue.kv.swap(Swap(AWKWARD, None, AWKWARD), [job])
+    text, now = queue.kv.get(AWKWARD)
     assert (text, now >= queue.record("tick").enqueued_at) == (AWKWARD, True)
-    assert driver.swap(queue.name, Swap(AWKWARD, AWKWARD, "brief", lifetime=20))
-    wait_until(lambda: driver.note(queue.name, AWKWARD).text is None)
+    assert queue.kv.swap(Swap(AWKWARD, AWKWARD, "brief", ttl=20))
+    clock.advance(19)
+    assert queue.kv.get(AWKWARD).value == "brief"
+    clock.advance(1)
+    assert queue.kv.get(AWKWARD).value is None
 
 
 def test_a_paused_queue_settles_but_gives_out_nothing(queue):
     queue.push("a", "b")
     queue.claim(1)
-    queue.driver.swap(queue.name, Swap(PAUSED, None, "yes"))
+    queue.kv.swap(Swap(PAUSED, None, "yes"))
     result = queue.exchange([Settlement("a", queue.tokens["a"], "succeeded")], limit=9)
     assert (result.claimed, result.refused, result.next_due_in) == ([], [], None)
-    assert queue.driver.stats(queue.name).is_paused
-    queue.driver.swap(queue.name, Swap(PAUSED, "yes", None))
-    assert (queue.claim(), queue.driver.stats(queue.name).is_paused) == (["b"], False)
+    assert queue.inspector.stats().is_paused
+    queue.kv.swap(Swap(PAUSED, "yes", None))
+    assert (queue.claim(), queue.inspector.stats().is_paused) == (["b"], False)
 
 
-def test_a_relay_outlives_its_job_and_returns_until_it_is_finished(queue):
-    driver, header = queue.driver, Header("a:b", follow_up={"chain": []})
+def test_a_continuation_outlives_its_job_and_returns_until_it_is_finished(clock, queue):
+    header = Header("a:b", follow_up={"chain": []})
     queue.push("done", "cancelled", header=header, controls="relay=0")
     queue.claim(1)
-    assert queue.settle("done", "succeeded", result=b'"\\n"').next_chore_in == 0
-    driver.cancel(queue.name, ["cancelled"])
-    driver.trim(queue.name, FOR_EVER)
-    relays = {
-        Relay("succeeded done", None, Status.Succeeded, b'"\\n"'),
-        Relay("cancelled cancelled", None, Status.Cancelled, b""),
+    assert queue.settle("done", "succeeded", result=b'"\\n"').next_task_in == 0
+    queue.jobs.cancel(["cancelled"])
+    queue.jobs.trim(FOR_EVER)
+    continuations = {
+        Continuation("succeeded done", None, Status.Succeeded, b'"\\n"'),
+        Continuation(f"cancelled:{clock.now}.0 cancelled", None, Status.Cancelled, b""),
     }
     for lease in (0, HOUR):
-        taken = driver.chores(queue.name, [], 9, lease).taken
-        assert {relay._replace(header=None) for relay in taken} == relays
+        taken = queue.jobs.take_tasks([], 9, lease).taken
+        assert {task._replace(header=None) for task in taken} == continuations
         assert taken[0].header == header
-    assert (driver.chores(queue.name, [], 9, HOUR).taken, driver.stats(queue.name).relays) == (
+    assert (queue.jobs.take_tasks([], 9, HOUR).taken, queue.inspector.stats().continuations) == (
         [],
         2,
     )
-    assert driver.chores(queue.name, [ChoreDone(relay.name) for relay in taken], 9, HOUR) == (
+    assert queue.jobs.take_tasks([TaskDone(task.name) for task in taken], 9, HOUR) == (
         [],
         None,
     )
-    assert driver.stats(queue.name).relays == 0
+    assert queue.inspector.stats().continuations == 0
 
 
 def test_progress_is_stored_only_by_the_holder(queue):
     queue.push("a")
     queue.claim()
     token = queue.tokens["a"]
-    queue.driver.renew(queue.name, [Lease("a", token, "1/3"), Lease("a", "stale/1", "9/9")], HOUR)
-    queue.driver.renew(queue.name, [Lease("a", token)], HOUR)
+    queue.jobs.renew([Lease("a", token, "1/3"), Lease("a", "stale/1", "9/9")], HOUR)
+    queue.jobs.renew([Lease("a", token)], HOUR)
     assert queue.record("a").progress == Progress(1, 3)
+
+
+@pytest.mark.parametrize("with_entry", [False, True])
+def test_a_control_that_the_store_does_not_know_is_refused_and_nothing_is_stored(queue, with_entry):
+    jobs = [
+        NewJob("known", Header("a:b"), b"{}", controls=decode_controls(UNIQUE)),
+        NewJob("unknown", Header("a:b"), b"{}", controls=decode_controls(f"{ONE},z/key=1")),
+    ]
+    with pytest.raises(ConfigError, match=r"nothing was stored: .* does not know.*\(z/key\)"):
+        queue.kv.swap(Swap("x", None, "1"), jobs) if with_entry else queue.jobs.push(jobs)
+    assert (queue.counts(), queue.kv.get("x").value) == ({}, None)
+    assert queue.push("next", controls=UNIQUE) == {}
+
+
+def test_a_stored_job_with_an_unknown_control_fails_and_holds_up_no_other(queue, store_url):
+    queue.push("newer", controls=f"{UNIQUE},c//key=7")
+    queue.push("plain")
+    if store_url.startswith("redis"):
+        key = key_of(queue.name, "jobs")
+        node = queue.driver.server._topology.node(key)
+        node.ask("HSET", key, "newer", node.ask("HGET", key, "newer").replace(b"c//", b"z//"))
+    else:
+        with queue.driver.database.transaction("write", queue.name) as transaction:
+            transaction.execute(
+                "UPDATE forj_jobs SET controls = replace(controls, 'c//', 'z//')", ()
+            )
+    assert queue.claim() == ["plain"]
+    newer = queue.record("newer")
+    assert (newer.status, newer.attempts_spent) == (Status.Failed, 0)
+    assert "this forj does not know" in newer.error
+    assert queue.push("next", controls=UNIQUE) == {}
+
+
+def test_a_tenant_is_never_taken_for_a_kind_of_control(queue):
+    assert queue.push("a", "b", controls="c/eu/u=1,c/relay/r=2") == {}
+    assert (queue.claim(), queue.inspector.stats().continuations) == (["a"], 0)
 
 
 def what_is_stored(driver, store_url):
     if store_url.startswith("redis"):
-        return {key.rpartition(":")[2] for key in driver._server.keys("forj:*")} - {"meta"}
-    with driver._database.transaction("read") as transaction:
+        return {key.rpartition(":")[2] for key in driver.server.keys("forj:*")} - {"meta"}
+    with driver.database.transaction("read") as transaction:
         tables = transaction.query(
             "SELECT 'forj' || '_' || tablename FROM pg_tables WHERE schemaname = 'forj'"
             if store_url.startswith("postgres")
@@ -298,16 +334,17 @@ def what_is_stored(driver, store_url):
     return used - {"forj_format", "forj_counts", "forj_wakeups", "forj_totals"}
 
 
-def test_idle_keys_and_finished_jobs_leave_nothing_behind(queue, store_url):
+def test_idle_keys_and_finished_jobs_leave_nothing_behind(queue, store_url, clock):
     for n in range(200):
         limits = f"c//{n % 50}=1,r/5//{n % 70}=1,u/{n}={n % 2 * 5}"
         queue.push(str(n), controls=limits)
 
     def has_drained():
+        clock.advance(6)
         for id in queue.claim():
-            queue.driver.renew(queue.name, [Lease(id, queue.tokens[id], "1/1")], HOUR)
+            queue.jobs.renew([Lease(id, queue.tokens[id], "1/1")], HOUR)
             queue.settle(id, "succeeded", result=b"1")
-        queue.driver.trim(queue.name, FOR_EVER)
+        queue.jobs.trim(FOR_EVER)
         return not what_is_stored(queue.driver, store_url)
 
     wait_until(has_drained, lambda: what_is_stored(queue.driver, store_url))

@@ -3,9 +3,12 @@
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from forj.core.records import Header
-from forj.drivers.browsing import ByLabel, Everything, InState, Newest
-from forj.drivers.protocol import STEP, Retention
+from forj.drivers.protocol.inspection import ByLabel, Everything, InState, Newest
+from forj.drivers.protocol.jobs import Retention
+from forj.drivers.protocol.rules import CHUNK_SIZE
 from tests.drivers.queue import AWKWARD, HOUR
 from tests.support.stores import on_durable_stores
 
@@ -15,7 +18,7 @@ def test_nothing_outlasts_its_jobs(queue, store_url, redis_server, postgres_serv
     def in_use():
         if store_url.startswith("redis"):
             return {key.decode().rpartition(":")[2] for key in redis_server.client.scan_iter()}
-        tables = ["labels", "parked", "tenant_counts"]
+        tables = ["labels", "parked", "tenant_counts", "failures", "causes", "cause_messages"]
         if store_url.startswith("postgres"):
             tables += ["tenant_totals", "tenant_deltas"]
             return {name for name in tables if postgres_server.run(f"SELECT 1 FROM forj.{name}")}
@@ -35,9 +38,9 @@ def test_nothing_outlasts_its_jobs(queue, store_url, redis_server, postgres_serv
     queue.settle("retrying", "retried", delay=HOUR)
     assert "labels" in in_use()
     idle = ["retrying", "parked", "delayed"]
-    assert len(queue.driver.delete(queue.name, [*idle, "labelled"], idle)) == 4
+    assert len(queue.jobs.delete([*idle, "labelled"], idle)) == 4
     queue.settle("holder", "failed")
-    assert queue.driver.trim(queue.name, Retention(0, 0, 0, 0)) == 3
+    assert queue.jobs.trim(Retention(0, 0, 0, 0)) == 3
     assert in_use() == baseline & {"meta"}
 
 
@@ -50,11 +53,27 @@ def test_sqlite_reads_no_more_of_a_large_queue_than_of_a_small_one(connect):
         queue.push(*ids, header=header)
         queue.push(*(f"later {id}" for id in ids), header=header, delay=HOUR)
         paths = [Everything(), Newest("big"), ByLabel("k", "v"), InState("waiting")]
-        cursors = [queue.driver.browse(queue.name, p, (), None, size - 5).cursor for p in paths]
-        queue.driver._database._connection.set_progress_handler(lambda: ticks.append(1), 1)
+        cursors = [queue.inspector.browse(p, (), None, size - 5).cursor for p in paths]
+        queue.driver.database._connection.set_progress_handler(lambda: ticks.append(1), 1)
         queue.browse_a_little("big", *ids[:3])
         for path, cursor in zip(paths, cursors, strict=True):
-            assert len(queue.driver.browse(queue.name, path, (), cursor, 2).items) == 2
+            assert len(queue.inspector.browse(path, (), cursor, 2).items) == 2
         return len(ticks)
 
-    assert 0 < steps(STEP) < 1.2 * steps(20)
+    assert 0 < steps(CHUNK_SIZE) < 1.2 * steps(20)
+
+
+@pytest.mark.parametrize("controls", ["", "c/*/key=99"])
+@pytest.mark.parametrize("limit", [3, 32])
+def test_a_claim_on_sqlite_reads_no_more_of_long_lanes(connect, controls, limit):
+    def steps(tenants, each):
+        queue, ticks = connect("memory://", f"lab.{tenants}.{each}"), []
+        for tenant in map(str, range(tenants)):
+            ids = (f"{tenant}.{n}" for n in range(each))
+            queue.push(*ids, header=Header("a:b", tenant=tenant), controls=controls)
+        queue.driver.database._connection.set_progress_handler(lambda: ticks.append(1), 1)
+        assert len(queue.claim(limit)) == limit
+        queue.inspector.stats()
+        return len(ticks)
+
+    assert 0 < steps(40, 200) < 1.2 * steps(40, 10)

@@ -29,6 +29,7 @@ SIGN_UP = (
     "from django.test import Client; "
     "Client(SERVER_NAME='localhost').post('/', {'name': 'new', 'email': 'new@example.com'})"
 )
+PACKAGES = ["mysite", "accounts", "ledger"]  # to list where the settings cannot be read
 MYPY_CACHE = REPOSITORY / ".mypy_cache" / "django"
 
 
@@ -47,8 +48,7 @@ def _site(tmp_path_factory):
     settings = site.read("mysite/settings.py") + files.pop("mysite/settings.py") + SETTINGS
     site.write(files)
     site.write({"accounts/__init__.py": "", "mysite/settings.py": settings, "mysite/urls.py": URLS})
-    advice = site.forj("init", status=2).stderr.splitlines()[-1]
-    site.forj(*advice.split()[1:])
+    site.forj("init")
     site.run(sys.executable, "manage.py", "migrate", "--run-syncdb")
     return site
 
@@ -62,6 +62,7 @@ def site(_site, project):
 
 def test_init_finds_the_settings_and_locks_payloads_that_live_beside_models(site):
     assert 'django = "mysite.settings"' in site.read("pyproject.toml")
+    assert 'package = "mysite"' in site.read("pyproject.toml")
     assert "ledger:write" in site.read("forj.lock")
 
 
@@ -82,6 +83,7 @@ def test_a_view_and_the_command_line_reach_a_worker(site, store_url):
 
 def test_generating_needs_no_settings_and_the_variable_overrides_the_key(site):
     (site.root / "mysite/settings.py").rename(site.root / "mysite/production.py")
+    site.edit("pyproject.toml", 'package = "mysite"', f"package = {PACKAGES}")
     site.generate()
     assert "correct the key django in pyproject.toml" in site.app("queue:verify", status=2).stderr
     site.app("queue:verify", env={"DJANGO_SETTINGS_MODULE": "mysite.production"})
@@ -92,6 +94,7 @@ def test_a_missing_or_bad_key_is_explained(site):
     with pytest.raises(BuildFailed, match="True is not a settings module's name"):
         site.generate()
     site.edit("pyproject.toml", "django = true", "")
+    site.edit("pyproject.toml", 'package = "mysite"', f"package = {PACKAGES}")
     assert 'add django = "' in site.generate().app("queue:verify", status=1).stderr
 
 
@@ -115,6 +118,7 @@ def test_a_project_with_no_outbox_still_dispatches_and_is_told_what_to_add(site)
 
 def test_a_producer_says_so_if_its_workers_would_not_sweep(site):
     site.edit("pyproject.toml", 'django = "mysite.settings"', "")
+    site.edit("pyproject.toml", 'package = "mysite"', f"package = {PACKAGES}")
     assert "do not sweep the outbox" in shell(site.generate(), SIGN_UP).stderr
 
 

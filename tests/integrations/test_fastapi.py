@@ -15,7 +15,7 @@ from fastapi.testclient import TestClient
 
 import forj
 from forj.integrations.fastapi import JobsDependency, lifespan
-from forj.worker.failures import WorkerFailed
+from forj.worker.errors import WorkerFailed
 from tests.support.projects import REPOSITORY
 from tests.support.servers import free_port
 from tests.support.stores import on_stores

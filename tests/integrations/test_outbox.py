@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from forj.client.outbox.table import PAGE
+from forj.client.outbox.table import PAGE_SIZE
 from tests.support.postgres import PostgresServer
 from tests.support.proxy import Proxy
 from tests.support.servers import RedisServer
@@ -138,7 +138,7 @@ def test_several_workers_share_a_backlog_and_run_each_job_once(till):
 
 @using("django:sqlite", "sqlalchemy:sqlite")
 def test_rows_that_cannot_be_sent_are_kept_and_reported_and_block_nothing(till):
-    till.commit(f'*(ring("newer") for _ in range({PAGE + 1}))', BEFORE_SEND)
+    till.commit(f'*(ring("newer") for _ in range({PAGE_SIZE + 1}))', BEFORE_SEND)
     till.sql("""UPDATE forj_outbox SET body = replace(body, '"format":1', '"format":2')""")
     till.sql(
         "INSERT INTO forj_outbox (id, app, queue, held_until, body) VALUES "
@@ -148,7 +148,7 @@ def test_rows_that_cannot_be_sent_are_kept_and_reported_and_block_nothing(till):
     till.commit('jobs.batch([ring("homeless")], then=mail("")), ring("good")', BEFORE_SEND)
     till.sql("""UPDATE forj_outbox SET body = replace(body, '"home":"emails"', '"home":"lost"')""")
     log = till.burst().stderr
-    assert (till.runs(), till.rows()) == (["good"], PAGE + 5)
+    assert (till.runs(), till.rows()) == (["good"], PAGE_SIZE + 5)
     for problem in ("newer forj", "the row 0,", 'queue "gone"', 'app "another"', 'queue "lost"'):
         assert log.count(problem) == 1, log
 
@@ -231,3 +231,26 @@ def test_a_large_batch_is_split_into_rows_and_ends_once(till):
     assert till.rows() == 4
     till.burst()
     assert (len(till.runs()), till.runs()[-1]) == (1_205, "mail done")
+
+
+@using("django:sqlite", "sqlalchemy:sqlite+aiosqlite")
+def test_a_commit_debounces_and_a_row_that_is_resent_runs_the_latest_payload(till):
+    def edit(text, fault=None):
+        step = f"jobs.till_latest.step(7, {text!r})"
+        return till.commit(step, fault, then="print(handles[0].id)").stdout.split()[-1]
+
+    edit("resent", BEFORE_SEND)
+    assert edit("first") == edit("latest")
+    edit("rolled back", "rollback")
+    let_holds_end(till)
+    till.worker()
+    wait_until(lambda: len(till.runs()) == 2)
+    assert till.runs() == ["latest", "latest"]
+
+
+@using("django:sqlite", "sqlalchemy:sqlite")
+def test_a_commit_keeps_its_jobs_order_and_expiry(till):
+    steps = [f"jobs.till_ordered.step('{n}', priority={9 - n})" for n in range(5)]
+    till.commit(", ".join([*steps, "ring('late', expires='1ms')"]))
+    assert "till:ring expired" in till.burst().stderr
+    assert till.runs() == [*"01234"]

@@ -110,11 +110,11 @@ def test_an_async_session_gives_async_handles(till):
             async with harness() as test:
                 async with async_sessionmaker(engine).begin() as session:
                     first = on_commit(session, jobs.till_once.step("a"))
-                    twin = on_commit(session, jobs.till_once.step("a"))
+                    second = on_commit(session, jobs.till_once.step("a"))
                     chain = on_commit(session, test.jobs.chain(ring("b")).then(jobs.till_ring))
                     batch = on_commit(session, jobs.batch([ring("c")]))
                 await test.adrain()
-                assert (first.duplicate, twin.duplicate, twin.id) == (False, True, first.id)
+                assert (first.duplicate, second.duplicate, second.id) == (False, True, first.id)
                 assert await first.status() is forj.Status.Succeeded
                 assert await chain.result() == "b!!"
                 assert (await batch.counts()).succeeded == 1
@@ -243,3 +243,25 @@ def test_the_wiring_and_the_handles_have_their_types(till):
         *("typed.py", "till/wiring/registry.py"),
         env={"MYPYPATH": str(REPOSITORY)},
     )
+
+
+def test_the_harness_takes_back_what_an_outer_transaction_rolls_back(till):
+    till.python("""
+        import os
+        import sqlalchemy
+        from sqlalchemy.orm import Session
+        from forj.integrations.sqlalchemy import on_commit
+        import till.db
+        from till.wiring.testing import harness
+
+        engine = sqlalchemy.create_engine(os.environ["DATABASE_URL"])
+        with harness() as test, engine.connect() as connection:
+            for end in ("commit", "rollback"):
+                connection.begin()
+                with Session(connection) as session:
+                    on_commit(session, test.jobs.till_ring.step(end))
+                    session.commit()
+                assert test.dispatched(test.jobs.till_ring)[-1] == end
+                getattr(connection, end)()
+            assert test.dispatched(test.jobs.till_ring) == ["commit"]
+    """)

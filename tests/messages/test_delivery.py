@@ -62,22 +62,24 @@ def test_each_group_gets_what_came_after_it(mq, client):
     assert (drain(mq, group="billing"), drain(mq, group="audit")) == ([4, 5], [])
 
 
-def test_expiries_are_retries_and_end_in_the_dead_letters(client):
+def test_expiries_are_retries_and_end_in_the_dead_letters(clock, client):
     hasty, mq = client(visibility_timeout=0.01), client()
     mq.create_queue("orders", max_retries=5)  # more than a job may lose leases
     mq.publish("orders", {"id": 7}, headers={"a": "b"})
-    deliveries = [hasty.receive("orders", timeout=30)[0] for _ in range(6)]
+    deliveries = []
+    for _ in range(6):
+        deliveries += hasty.receive("orders", timeout=0)
+        clock.advance(11)
     assert [message.attempts for message in deliveries] == [1, 2, 3, 4, 5, 6]
     assert hasty.ack("orders", deliveries[0].ack_id) == 0
-    (dead,) = wait_until(lambda: mq.dead_letter("orders"))
+    (dead,) = mq.dead_letter("orders")
     assert (dead.queue, dead.body, dead.headers) == ("dlq:lab:orders", {"id": 7}, {"a": "b"})
     assert "visibility timeout" in dead.error
     assert (mq.redrive("orders"), mq.dead_letter("orders")) == (1, [])
     (again,) = hasty.receive("orders")
     assert again.attempts == 1
 
-    late_at = time.time() + 0.02
-    wait_until(lambda: time.time() > late_at)
+    clock.advance(11)
     assert hasty.ack("orders", again.ack_id) == 0, "though nobody has looked since it expired"
 
 
@@ -125,7 +127,7 @@ def test_max_size_is_exact_and_a_refusal_reaches_no_group(mq, client, store_url)
 
 
 def test_a_receive_is_woken_and_consumers_compete(mq, client, monkeypatch):
-    monkeypatch.setattr("forj.messages.readers._POLL_INTERVAL", 3_600)
+    monkeypatch.setattr("forj.messages.consumers._POLL_INTERVAL", 3_600)
     mq.create_queue("orders")
     with ThreadPoolExecutor(3) as threads:
         waiting = [threads.submit(client().receive, "orders", 1, 100) for _ in range(3)]
@@ -163,7 +165,7 @@ def test_purge_and_delete(mq, client):
     held, physical = fill(), mq._broker.group_to_read(("orders", None)).queue
     assert [client().delete_queue("orders") for _ in "ab"] == [True, False]
     assert (mq.list_queues(), mq.ack("orders", held), drain(mq)) == ([], 0, [])
-    assert not any(physical.store.driver.stats(physical.physical_name).counts.values())
+    assert not any(physical.inspector.stats().counts.values())
     mq.publish("orders", "anew")
     assert (drain(mq), mq.queue_stats("orders").max_size) == (["anew"], None)
 

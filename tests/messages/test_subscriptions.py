@@ -6,9 +6,9 @@ import threading
 import pytest
 
 import forj
-from forj.messages import Messages, readers
+from forj.messages import Messages, deliveries
 from tests.messages.conftest import bodies, drain
-from tests.support.stores import on_every_store, on_stores
+from tests.support.stores import on_durable_stores, on_every_store
 from tests.support.waiting import wait_until
 
 
@@ -100,11 +100,11 @@ def test_a_cancelled_receive_takes_nothing(mq, run):
 
 def test_an_idle_receive_does_not_spin(mq, monkeypatch):
     mq.create_queue("orders")
-    driver, calls = mq._broker.store.driver, []
-    exchange = driver.exchange
-    monkeypatch.setattr(driver, "exchange", lambda *given: calls.append(1) or exchange(*given))
+    job_queue, calls = type(mq._broker.store.driver.jobs("any")), []
+    exchange = job_queue.exchange
+    monkeypatch.setattr(job_queue, "exchange", lambda *given: calls.append(1) or exchange(*given))
     assert mq.receive("orders", timeout=0.3) == []
-    assert len(calls) <= 5
+    assert 1 <= len(calls) <= 5
 
 
 def test_blocking_callbacks_run_side_by_side_and_may_unsubscribe(mq):
@@ -122,7 +122,7 @@ def test_blocking_callbacks_run_side_by_side_and_may_unsubscribe(mq):
 
 
 def test_blocking_iteration_ends_with_its_group(mq, monkeypatch):
-    monkeypatch.setattr("forj.messages.readers._POLL_INTERVAL", 0.01)
+    monkeypatch.setattr("forj.messages.consumers._POLL_INTERVAL", 0.01)
     mq.create_queue("orders", consumer_groups=["a", "b"])
     mq.publish_many("orders", [1, 2])
     subscription = mq.subscribe("orders", consumer_group="a")
@@ -139,7 +139,7 @@ def test_a_receive_cancelled_at_its_last_step_takes_nothing(mq, run, monkeypatch
     async def test(amq):
         def deliver(*given, **options):
             loop.call_soon_threadsafe(receiving.cancel)
-            return readers.deliver(*given, **options)
+            return deliveries.deliver(*given, **options)
 
         monkeypatch.setattr("forj.messages.asynchronous.deliver", deliver)
         await amq.publish_many("orders", [1, 2], priority=2, headers={"k": "v"})
@@ -213,7 +213,7 @@ began.wait()
 """
 
 
-@on_stores("sqlite", "redis")
+@on_durable_stores
 def test_a_fork_and_an_exit_cost_no_message(mq, store_url):
     subprocess.run([sys.executable, "-c", FORKS_AND_EXITS, store_url], check=True, timeout=60)
     left = [(each.body, each.attempts) for each in mq.receive("orders", 9, timeout=0)]

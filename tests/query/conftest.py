@@ -10,7 +10,7 @@ collect_ignore = ["app"]
 
 
 class Kiosk(Lab):
-    def queue(self, name="default"):
+    def under_test(self, name="default"):
         return QueueUnderTest(*self.driver(name))
 
     def rows(self, sql, *parameters, **options):

@@ -25,7 +25,7 @@ def engines():
 
 
 def test_nothing_but_reading_runs(kiosk, tmp_path):
-    kiosk.queue().push("a")
+    kiosk.under_test().push("a")
     (source := tmp_path / "source.csv").write_text("a\n1\n")
     for sql in [
         "DELETE FROM jobs",
@@ -111,8 +111,16 @@ def test_a_runaway_is_stopped(kiosk, sql, limit):
     assert engines() == {engine._process.pid for engine in process._idle}
 
 
+def test_memory_that_an_engine_has_kept_does_not_fail_a_small_query(kiosk):
+    kiosk.rows("SELECT 1")
+    engine = process._idle[-1]
+    engine._resting_memory -= 60 * 2**20 - engine.growth
+    assert engine.is_reusable
+    assert kiosk.rows("SELECT 1", memory_mib=56) == [(1,)]
+
+
 def test_large_payloads_pass_a_filter_in_less_memory_than_they_take(kiosk):
-    kiosk.queue().push(*map(str, range(400)), payload=b'"%s"' % (b"x" * 300_000))
+    kiosk.under_test().push(*map(str, range(400)), payload=b'"%s"' % (b"x" * 300_000))
     sql = "SELECT min(length(payload)) FROM jobs WHERE priority > 0"
     assert kiosk.rows(sql, memory_mib=110) == [(300_002,)]
 
@@ -153,7 +161,7 @@ def test_an_engine_that_is_cancelled_or_dies_is_replaced(kiosk):
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_queries_work_from_threads_and_after_a_fork(kiosk, monkeypatch):
-    monkeypatch.setattr(process, "_turns", process.threading.BoundedSemaphore(2))
+    monkeypatch.setattr(process, "_slots", process.threading.BoundedSemaphore(2))
     with ThreadPoolExecutor(8) as threads:
         answers = list(threads.map(lambda n: kiosk.rows("SELECT $1 + 0", n), range(24)))
     assert answers == [[(n,)] for n in range(24)]

@@ -8,8 +8,8 @@ HOSTILE = ["=1+1", " @x", "-2", 'a\x1b[31m\n,"b']
 
 
 def test_json_with_parameters_and_a_tenant(kiosk):
-    kiosk.queue().push("007", "42", header=Header("count:up", tenant="9"), payload=b"5")
-    kiosk.queue().push("other", header=Header("count:up"), payload=b"5")
+    kiosk.under_test().push("007", "42", header=Header("count:up", tenant="9"), payload=b"5")
+    kiosk.under_test().push("other", header=Header("count:up"), payload=b"5")
     sql = """\ufeffSELECT id, $3 AS a, $4 AS b, $5 AS c, 1 / 0.0 AS d, x'ff' AS e,\r
         now() > '2020-01-01' AS f,\r
         to_timestamp_millis(0) AS g, 1.50::decimal(5, 2) AS h, interval '1 day' AS i\r
@@ -26,7 +26,7 @@ def test_json_with_parameters_and_a_tenant(kiosk):
 
 
 def test_text_stays_text_in_csv_and_in_a_table(kiosk):
-    kiosk.queue().push(*HOSTILE)
+    kiosk.under_test().push(*HOSTILE)
     sql = 'SELECT id, -2 AS "=n", tenant FROM jobs ORDER BY id'
     assert list(csv.reader(io.StringIO(kiosk.app("query", sql, "--csv").stdout))) == [
         ["id", "'=n", "tenant"],

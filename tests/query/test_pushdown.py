@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from forj.core.controls import decode_controls
 from forj.core.records import Header
-from forj.drivers.protocol import NewJob
+from forj.drivers.protocol.jobs import NewJob
 from tests.drivers.queue import AWKWARD, HOUR
 from tests.support.stores import on_every_store
-from tests.support.waiting import wait_until
 
 TENANTS = ["acme", "acme2", AWKWARD, None]
 VALUES = ["us-east", "us-west", "us_", "US-1", "us%", "eu\\x", "", "é" * 200, "é" * 200 + "x"]
@@ -19,24 +19,26 @@ NEWEST = "SELECT id FROM jobs WHERE tenant = 'acme' ORDER BY enqueue_time_ms DES
 REGION = "element_at(metadata, 'region')"
 
 
-def fill(kiosk, rng):
+def fill(kiosk, clock, rng):
     def new_job(id):
         tenant = rng.choice(TENANTS)
         metadata = {key: rng.choice(VALUES) for key in ("region", "env") if rng.random() < 0.6}
         header = Header(rng.choice(["count:up", "a:b"]), tenant=tenant, metadata=metadata)
         controls = rng.choice(["", "", "c/acme/key=1"]) if tenant == "acme" else ""
         delay = rng.choice([0, 0, 0, 1, HOUR])
-        return NewJob(id, header, b"%d" % rng.randrange(3), rng.choice([1, 50]), delay, 0, controls)
+        payload, priority = b"%d" % rng.randrange(3), rng.choice([1, 50])
+        return NewJob(id, header, payload, priority, delay, 0, decode_controls(controls))
 
-    for queue in map(kiosk.queue, ("default", "emails")):
+    for queue in map(kiosk.under_test, ("default", "emails")):
         ids = rng.sample(IDS, 100)
         for start in range(0, 100, 20):
-            queue.driver.push(queue.name, list(map(new_job, ids[start : start + 20])))
+            queue.jobs.push(list(map(new_job, ids[start : start + 20])))
             for id in queue.claim(10 * (start < 80))[2:]:
                 outcome = rng.choice(["succeeded", "failed", "retried", "cancelled"])
                 queue.settle(id, outcome, delay=rng.choice([1, HOUR]))
+                clock.advance(1)
         queue.push("last", delay=2)
-        wait_until(lambda queue=queue: queue.record("last").status == "Waiting")
+        clock.advance(2)
 
 
 def literal(value):
@@ -113,9 +115,9 @@ def random_query(rng, now):
 
 
 @on_every_store
-def test_every_query_equals_itself_on_a_full_scan(kiosk, store_url):
+def test_every_query_equals_itself_on_a_full_scan(clock, kiosk, store_url):
     rng, answered = random.Random(store_url.partition(":")[0]), 0
-    fill(kiosk, rng)
+    fill(kiosk, clock, rng)
     times = [time for (time,) in kiosk.rows("SELECT start_time_ms FROM tasks ORDER BY 1")]
     for _ in range(100):
         sql, tenant = random_query(rng, times), rng.choice([None] * 5 + ["acme"])
@@ -175,7 +177,7 @@ def test_explain_names_the_path(kiosk, sql, shown):
 )
 def test_a_number_that_stands_for_text_is_text(kiosk, where, path):
     for id in ("42", "words"):
-        kiosk.queue().push(id, header=Header("count:up", tenant=id, metadata={"region": id}))
+        kiosk.under_test().push(id, header=Header("count:up", tenant=id, metadata={"region": id}))
     sql = f"SELECT id FROM jobs WHERE {where}"
     assert kiosk.rows(sql, 42) == [("42",)]
     assert f"path={path}" in kiosk.plan(sql, 42)
@@ -184,7 +186,7 @@ def test_a_number_that_stands_for_text_is_text(kiosk, where, path):
 
 def test_a_prefix_ends_at_its_first_wildcard(kiosk):
     for value in ("us-east", "us_", "us%"):
-        kiosk.queue().push(value, header=Header("count:up", metadata={"region": value}))
+        kiosk.under_test().push(value, header=Header("count:up", metadata={"region": value}))
     sql = "SELECT id FROM jobs WHERE metadata['region'] LIKE $1 ORDER BY id"
     assert kiosk.rows(sql, "us_") == [("us%",), ("us_",)]
     assert kiosk.rows(sql, "u_-%") == [("us-east",)]
@@ -194,19 +196,25 @@ def test_a_prefix_ends_at_its_first_wildcard(kiosk):
 @pytest.fixture
 def reads(kiosk, monkeypatch):
     """The parts and the number of rows of each page that is read from 3,000 jobs of acme's."""
-    queue, reads = kiosk.queue(), []
+    queue, reads = kiosk.under_test(), []
     for page in range(3):
         ids = (f"{page}-{n}" for n in range(1_000))
         queue.push(*ids, header=Header("count:up", tenant="acme"))
     queue.push("rare", header=Header("count:up", metadata={"region": "moon"}))
-    browse = queue.driver.browse
+    browse, columns = type(queue.inspector).browse, type(queue.inspector).columns
 
     def spy(name, path, parts, cursor, limit):
         page = browse(name, path, parts, cursor, limit)
         reads.append((set(parts), len(page.items)))
         return page
 
-    monkeypatch.setattr(queue.driver, "browse", spy)
+    def spy_on_columns(name, fields, cursor, limit):
+        page = columns(name, fields, cursor, limit)
+        reads.append((set(), page.size))
+        return page
+
+    monkeypatch.setattr(type(queue.inspector), "browse", spy)
+    monkeypatch.setattr(type(queue.inspector), "columns", spy_on_columns)
     return reads
 
 

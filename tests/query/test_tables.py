@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 import forj
 from forj.core.records import MASK, Header
-from forj.drivers.protocol import Swap
+from forj.drivers.protocol.kv import Swap
 from tests.drivers.queue import AWKWARD, HOUR
 from tests.support.projects import REPOSITORY
 from tests.support.stores import on_every_store, on_stores
@@ -21,9 +21,9 @@ ACME = Header("count:up", tenant="acme", metadata={"env": "live"})
 
 
 @pytest.fixture
-def queue(kiosk):
+def queue(clock, kiosk):
     """A job of acme's in each state, named for it, and one of nobody's."""
-    queue = kiosk.queue()
+    queue = kiosk.under_test()
     error = json.dumps({"error": "ValueError: no \ud800", "traceback": "here"})
     for id, outcome, options in [
         ("succeeded", "succeeded", {"result": b'"done"'}),
@@ -42,11 +42,11 @@ def queue(kiosk):
     queue.push("parked", header=ACME, controls="c/acme/user:4%2F5=1", priority=7)
     queue.push("throttled", header=ACME, controls="r/9999999/acme/smtp=1")
     queue.push("cancelled", "waiting", header=ACME)
-    queue.driver.cancel(queue.name, ["cancelled"])
+    queue.jobs.cancel(["cancelled"])
     queue.push("delayed", header=ACME, delay=HOUR)
     queue.push("due", header=ACME, delay=1)
     queue.push("nobody's", delay=1)
-    wait_until(lambda: queue.record("nobody's").status == "Waiting")
+    clock.advance(1)
     return queue
 
 
@@ -82,6 +82,8 @@ def test_every_table(kiosk, queue):
             "name": "count:up",
             "error": None,
             "result": '"done"',
+            "parent_id": None,
+            "has_expired": False,
         }
     ]
     assert kiosk.rows("SELECT id, error FROM jobs WHERE error IS NOT NULL ORDER BY id") == [
@@ -118,7 +120,7 @@ def test_every_table(kiosk, queue):
 
     refreshes = "SELECT * EXCEPT (shard_id, task_id) FROM floating_refresh_tasks"
     assert kiosk.rows(refreshes) == [("default", "acme", "api", None, 3, 0)]
-    assert queue.driver.swap(queue.name, Swap("f/api/acme/api", None, f"8 {2**50} 0 1234"))
+    assert queue.kv.swap(Swap("f/api/acme/api", None, f"8 {2**50} 0 1234"))
     assert kiosk.rows(refreshes) == [("default", "acme", "api", 2**50, 8, 1234)]
 
 
@@ -157,11 +159,11 @@ def test_a_tenant_sees_only_its_own_in_every_table(kiosk, queue):
 def test_one_query_spans_drivers(kiosk, redis_server, monkeypatch):
     monkeypatch.setenv("QUEUE_EMAILS_URL", redis_server.url)
     for name in ("default", "emails"):
-        kiosk.queue(name).push("same", header=ACME)
+        kiosk.under_test(name).push("same", header=ACME)
     sql = "SELECT a.task_group, b.task_group FROM jobs a JOIN jobs b USING (id)"
     sql += " WHERE a.shard_id < b.shard_id"
     assert kiosk.jobs.sql(sql).rows == [{"task_group": "default", "task_group_2": "emails"}]
-    assert len(redis_server.client.hkeys("forj:{kiosk.emails}:jobs")) == 1
+    assert len(redis_server.client.hkeys("forj:{kiosk.emails}:bodies")) == 1
 
 
 def test_workers_and_a_typed_view_with_its_secrets(kiosk):
@@ -217,7 +219,7 @@ def test_workers_and_a_typed_view_with_its_secrets(kiosk):
 
 
 def test_a_view_has_the_jobs_of_former_names_queues_and_shapes(kiosk):
-    queue = kiosk.queue("default")
+    queue = kiosk.under_test("default")
     for id, payload in {
         "1": b'{"user_id":1,"gone":true}',
         "2": b'{"user_id":"two","plan":3,"price":"1e99","at":"soon","addresses":{}}',
@@ -231,7 +233,7 @@ def test_a_view_has_the_jobs_of_former_names_queues_and_shapes(kiosk):
 
 
 def test_parameters_are_values_and_never_sql(kiosk):
-    kiosk.queue().push("42", AWKWARD)
+    kiosk.under_test().push("42", AWKWARD)
     values = [True, -(2**63), 1.5, AWKWARD, b"\0\xff", None, forj.Status.Failed]
     assert kiosk.rows("SELECT $1, $2, $3, $4, $5, $6, $7", *values) == [tuple(values)]
     find = "SELECT id FROM jobs WHERE id = $1"
@@ -243,7 +245,7 @@ def test_parameters_are_values_and_never_sql(kiosk):
 
 
 def test_a_number_that_meets_text_in_a_subquery_is_explained(kiosk):
-    kiosk.queue().push("a")
+    kiosk.under_test().push("a")
     with pytest.raises(forj.QueryError, match="pass it as text"):
         kiosk.rows("SELECT (SELECT count(*) FROM jobs WHERE id = $1)", 42)
 
@@ -277,7 +279,7 @@ def test_typed_rows_from_the_async_client_and_under_the_harness(kiosk):
 
 
 def test_the_manuals_queries_run(kiosk, queue):
-    page = (REPOSITORY / "docs" / "sql.md").read_text()
+    page = (REPOSITORY / "docs/operating/sql.md").read_text()
     blocks = "".join(re.findall(r"(?s)```sql\n(.*?);?\n```", page)).replace("$1--", "1;--")
     typed, *others = blocks.replace("payload.email", "payload.plan").split(";")
     assert kiosk.rows(typed) == []

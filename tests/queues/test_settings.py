@@ -66,6 +66,19 @@ def test_a_broken_dotenv_line_of_ours_is_never_skipped(app, line):
         load_settings(app, {})
 
 
+def test_a_broken_dotenv_line_of_ours_is_not_hidden_by_a_good_one(app):
+    (app.root / ".env").write_text("QUEUE_URL=memory://\nQUEUE_URL='redis://host\n")
+    with pytest.raises(ConfigError, match=r"\.env:2: cannot read this line"):
+        load_settings(app, {})
+
+
+def test_other_programs_dotenv_lines_are_passed_over_in_silence(app, caplog):
+    text = 'not ours\nKEY="first\nQUEUE_WORKERS=1\nlast"\nQUEUE_LEASE=1m\n'
+    (app.root / ".env").write_text(text)
+    settings = load_settings(app, {})
+    assert (settings.lease, settings.queue("emails").workers, caplog.text) == (60, 6, "")
+
+
 @pytest.mark.parametrize(
     ("name", "value", "message"),
     [
@@ -129,6 +142,7 @@ def test_a_variable_that_the_environment_left_unexpanded_is_named(app):
     [
         ("A=redis://a\nQUEUE_URL=${A}/1", {}, "redis://a/1"),
         ("A=redis://a\nQUEUE_URL=${A}/1", {"A": "redis://b"}, "redis://b/1"),
+        ("A=redis://a\nA=${A}/1\nQUEUE_URL=${A}\nA=redis://b", {}, "redis://a/1"),
         ("QUEUE_URL=${A:-redis://a}", {}, "redis://a"),
         ("QUEUE_URL=${A:-redis://a}", {"A": ""}, "redis://a"),
         ("QUEUE_URL=redis://:${A}@a", {"A": ""}, "redis://:@a"),

@@ -1,3 +1,4 @@
+import re
 import sqlite3
 from contextlib import closing
 
@@ -21,6 +22,44 @@ class RawStore:
             self.server.run((FOLDER / f"format-{version}.postgres.sql").read_text())
         else:
             load_sqlite(self.path, FOLDER / f"format-{version}.sqlite.sql")
+
+    def copy_waiting(self, id, count):
+        """Add copies of a waiting job of the tenant acme to a sample of format 1."""
+        copies = [(1_000 + n, f"copy-{n}") for n in range(count)]
+        if self.kind == "redis":
+            client, prefix = self.server.client, "forj:{lab.default}:"
+            record, body = (client.hget(prefix + name, id) for name in ("jobs", "bodies"))
+            ranks = {copy: b"50%013d" % seq for seq, copy in copies}
+            records = {
+                copy: re.sub(rb"\d{15}", rank, record, count=1) for copy, rank in ranks.items()
+            }
+            client.hset(prefix + "jobs", mapping=records)
+            client.hset(prefix + "bodies", mapping=dict.fromkeys(ranks, body))
+            client.zadd(prefix + "waiting", {copy: int(rank) for copy, rank in ranks.items()})
+            client.hincrby(prefix + "tenants", "acme waiting", count)
+            client.hset(prefix + "meta", "sequence", 1_000 + count)
+            return
+        counting = f"SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < {count - 1}"
+        numbers = f"WITH RECURSIVE n (i) AS ({counting})"
+        same = "queue, name, tenant, priority, controls, state, position"
+        same += ", enqueued_at, changed_at, due_at"
+        own = "1000 + i, 'copy-' || i"
+        script = f"""
+            {numbers} INSERT INTO forj_jobs (seq, id, {same})
+            SELECT {own}, {same} FROM forj_jobs, n WHERE id = '{id}';
+            {numbers} INSERT INTO forj_bodies (seq, header, payload)
+            SELECT 1000 + i, header, payload FROM forj_bodies, n
+            WHERE seq = (SELECT seq FROM forj_jobs WHERE id = '{id}');
+        """
+        if self.kind == "postgres":
+            script = script.replace("(seq, header", "(seq, id, queue, header")
+            script = script.replace("1000 + i, header", f"{own}, queue, header")
+            self.server.run(
+                f"{script.replace('forj_', 'forj.')} SELECT setval('forj.jobs_seq_seq', 9999)"
+            )
+        else:
+            with closing(sqlite3.connect(self.path)) as database:
+                database.executescript(script)
 
     def contents(self):
         """Nothing, where there is no store."""

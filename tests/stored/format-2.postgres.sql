@@ -1,6 +1,44 @@
 SELECT pg_catalog.set_config('search_path', '', false);
 SET check_function_bodies = false;
 CREATE SCHEMA forj;
+CREATE FUNCTION forj.absorb(for_queue text, job jsonb, bytes bytea, now bigint) RETURNS text
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    line text := job->14->>'debounce';
+    quiet_at bigint := now + (job->14->>'quiet')::bigint;
+    is_resent boolean := quiet_at = now;
+    made_at text := left(job->>1, 12);
+    kept_for bigint := (job->14->>'ttl')::bigint + coalesce((job->14->>'expires')::bigint, 0);
+    last bigint;
+    last_id text;
+BEGIN
+    IF forj.header_of(for_queue, job->>1) IS NOT NULL THEN RETURN job->>1; END IF;
+    -- This row's lock makes the dispatches of one key go one at a time, so the last to commit wins.
+    INSERT INTO forj.notes AS note
+    VALUES (for_queue, line, concat_ws(' ', quiet_at, made_at, job->>1), quiet_at + kept_for)
+    ON CONFLICT (queue, name) DO UPDATE SET text = excluded.text, expires_at = excluded.expires_at
+    WHERE NOT is_resent OR note.expires_at <= now OR split_part(note.text, ' ', 2) <= made_at COLLATE "C";
+    IF is_resent THEN RETURN NULL; END IF;
+    last := (SELECT max(place) FROM forj.lines WHERE queue = for_queue AND key = line);
+    -- Pin the job, so that it does not start before the commit. It may have started just now.
+    SELECT id INTO last_id FROM forj.jobs WHERE seq = last FOR KEY SHARE;
+    IF last_id IS NULL
+        OR NOT EXISTS (SELECT FROM forj.lines WHERE queue = for_queue AND key = line AND place = last)
+    THEN
+        RETURN NULL;
+    END IF;
+    UPDATE forj.notes SET text = concat_ws(' ', quiet_at, made_at, last_id)
+    WHERE queue = for_queue AND name = line;
+    UPDATE forj.bodies
+    SET header = substr(bytes, (job->>8)::integer, (job->>9)::integer),
+        payload = substr(bytes, (job->>8)::integer + (job->>9)::integer, (job->>10)::integer)
+    WHERE seq = last;
+    DELETE FROM forj.labels WHERE seq = last;
+    INSERT INTO forj.labels SELECT last, decode(label, 'hex'), for_queue
+    FROM jsonb_array_elements_text(job->11) AS label;
+    RETURN last_id;
+END $$;
 CREATE FUNCTION forj.clock(known_format integer) RETURNS bigint
     LANGUAGE plpgsql
     AS $$
@@ -10,7 +48,10 @@ BEGIN
     IF stored > known_format THEN
         RAISE EXCEPTION 'forj: this store has the newer format %', stored USING ERRCODE = 'FJ001';
     END IF;
-    RETURN floor(date_part('epoch', clock_timestamp()) * 1000);
+    RETURN coalesce(
+        nullif(current_setting('injected.now', true), '')::bigint, -- by a driver that has a `Clock`
+        floor(date_part('epoch', clock_timestamp()) * 1000)::bigint
+    );
 END $$;
 CREATE FUNCTION forj.enter(for_queue text, known_format integer, turn text) RETURNS bigint
     LANGUAGE plpgsql
@@ -31,15 +72,15 @@ BEGIN
     END IF;
     RETURN forj.clock(known_format);
 END $$;
-CREATE FUNCTION forj.exchange(for_queue text, claim text, wanted integer, lease bigint, now bigint, done_ids text[], done_tokens text[], results text[], details text[], since bigint, priorities bigint[], seqs bigint[], OUT settled text[], OUT numbers bigint[], OUT ids text[], OUT headers bytea[], OUT payloads bytea[], OUT clock bigint, OUT next_due_at bigint, OUT next_chore_at bigint) RETURNS record
+CREATE FUNCTION forj.exchange(for_queue text, claim text, wanted integer, lease bigint, now bigint, done_ids text[], done_tokens text[], results text[], details text[], since bigint, positions bigint[], seqs bigint[], served bigint[], fewest_lanes integer, OUT settled text[], OUT numbers bigint[], OUT ids text[], OUT headers bytea[], OUT payloads bytea[], OUT clock bigint, OUT next_due_at bigint, OUT next_chore_at bigint) RETURNS record
     LANGUAGE plpgsql
     AS $$
 DECLARE
     head tid[] := '{}';
-    last bigint[] := ARRAY[coalesce(priorities[1], -1), coalesce(seqs[1], 0)];
+    last bigint[] := ARRAY[coalesce(positions[1], -1), coalesce(seqs[1], 0)];
     is_plain boolean;
+    has_lanes boolean := forj.next_lane(for_queue, 99, 101::bigint << 48, positions, seqs) IS NOT NULL;
     ended_for text[]; -- tenants, one for each job
-    started_for text[];
 BEGIN
     WITH ended AS (
         UPDATE forj.jobs AS job
@@ -53,8 +94,15 @@ BEGIN
                 LIMIT 1
             ) AS found
         WHERE job.ctid = found.ctid AND job.token = done.token
-            AND job.controls = '' AND job.history = '' AND job.cancelling = 0
-        RETURNING job.id, job.tenant, done.result
+            AND job.controls IN ('', 'relay=0') AND job.history = '' AND job.cancelling = 0
+        RETURNING job.id, job.seq, job.tenant, job.controls, done.result
+    ), continued AS (
+        INSERT INTO forj.chores (queue, name, due_at, state, header, result)
+        SELECT for_queue, 'succeeded ' || ended.id, now, 'succeeded', body.header,
+            decode(nullif(ended.result, ''), 'hex')
+        FROM ended, LATERAL (SELECT header FROM forj.bodies WHERE seq = ended.seq LIMIT 1) AS body
+        WHERE ended.controls <> ''
+        ON CONFLICT DO NOTHING
     )
     SELECT coalesce(array_agg(id), '{}'), array_agg(result),
         array_agg(tenant) FILTER (WHERE tenant IS NOT NULL)
@@ -70,6 +118,7 @@ BEGIN
         (SELECT min(due_at) FROM forj.timers WHERE queue = for_queue),
         cardinality(settled) = cardinality(done_ids)
             AND NOT EXISTS (SELECT FROM forj.notes WHERE queue = for_queue AND name = 'paused')
+            AND NOT EXISTS (SELECT FROM forj.notes WHERE queue = for_queue AND name = 'paused tenants')
             AND NOT EXISTS (SELECT FROM forj.jobs WHERE queue = for_queue AND state = 'suspect')
             AND (
                 SELECT count((
@@ -79,16 +128,23 @@ BEGIN
             ) = 0
     INTO clock, next_chore_at, next_due_at, is_plain;
     is_plain := is_plain AND coalesce(next_due_at > now, true);
-    FOR n IN 0..cardinality(priorities) LOOP
-        EXIT WHEN cardinality(head) = wanted OR NOT is_plain;
-        SELECT head || array_agg(ctid), coalesce(bool_and(controls = ''), true),
+    IF has_lanes AND is_plain THEN
+        -- See LARGE_CLAIM in protocol/rules.py.
+        SELECT * INTO head, is_plain FROM forj.lock_in_turn(
+            for_queue, wanted, positions, seqs, served,
+            CASE WHEN wanted >= 16 THEN fewest_lanes ELSE wanted END
+        );
+    END IF;
+    FOR n IN 0..cardinality(positions) LOOP
+        EXIT WHEN cardinality(head) = wanted OR NOT is_plain OR has_lanes OR positions[n] > 99;
+        SELECT head || array_agg(ctid), coalesce(bool_and(controls IN ('', 'relay=0')), true),
             coalesce(max(ARRAY[position, seq]), last)
         INTO head, is_plain, last
         FROM (
             SELECT ctid, controls, position, seq FROM forj.jobs
             WHERE queue = for_queue AND state = 'waiting'
-                AND (position, seq) > (coalesce(priorities[n], -1), coalesce(seqs[n], 0))
-                AND position < coalesce(priorities[n + 1], 100)
+                AND (position, seq) > (coalesce(positions[n], -1), coalesce(seqs[n], 0))
+                AND position < least(positions[n + 1], 100)
             ORDER BY position, seq LIMIT wanted - cardinality(head) FOR NO KEY UPDATE SKIP LOCKED
         ) AS first;
     END LOOP;
@@ -96,20 +152,21 @@ BEGIN
         WITH started AS (
             UPDATE forj.jobs AS job
             SET state = 'running', position = now + lease, changed_at = now, token = claim
-            FROM unnest(head) AS place,
-                LATERAL (SELECT changed_at FROM forj.jobs WHERE ctid = place LIMIT 1) AS ready
+            FROM unnest(head) WITH ORDINALITY AS chosen (place, turn),
+                LATERAL (SELECT changed_at, position FROM forj.jobs WHERE ctid = place LIMIT 1) AS ready
             WHERE job.ctid = place
-            RETURNING seq, id, tenant, priority, attempts, unknown_since,
-                ready.changed_at AS ready_at
+            RETURNING turn, seq, id, attempts, unknown_since,
+                ready.changed_at AS ready_at, ready.position AS ready_in
         )
         SELECT coalesce(array_agg(id), '{}'), array_agg(header), array_agg(payload),
-            array_agg(ARRAY[priority, seq, attempts, ready_at, unknown_since]),
-            array_agg(tenant) FILTER (WHERE tenant IS NOT NULL)
-        INTO ids, headers, payloads, numbers, started_for
+            array_agg(ARRAY[turn, ready_in, seq, attempts, ready_at, unknown_since])
+        INTO ids, headers, payloads, numbers
         FROM started, LATERAL (
             SELECT header, payload FROM forj.bodies WHERE seq = started.seq LIMIT 1
         ) AS body;
         SELECT CASE
+            WHEN has_lanes AND forj.next_lane(for_queue, -1, 101::bigint << 48, positions, seqs) >= 0
+            THEN now
             WHEN (
                 SELECT true FROM forj.jobs WHERE queue = for_queue AND state = 'waiting'
                     AND (position, seq) > (last[1], last[2]) ORDER BY position, seq LIMIT 1
@@ -128,13 +185,10 @@ BEGIN
             VALUES ('waiting', -started), ('running', started - ended), ('succeeded', ended)
         ) AS changes (state, change)
     WHERE change <> 0;
-    IF started_for IS NOT NULL OR ended_for IS NOT NULL THEN
-        INSERT INTO forj.tenant_deltas SELECT for_queue, tenant, state, sum(change)
-        FROM (
-            VALUES (started_for, 'waiting', -1), (started_for, 'running', 1),
-                (ended_for, 'running', -1), (ended_for, 'succeeded', 1)
-        ) AS changes (tenants, state, change), unnest(tenants) AS tenant
-        GROUP BY tenant, state HAVING sum(change) <> 0;
+    IF ended_for IS NOT NULL THEN -- a tenant's running jobs count among its waiting ones
+        INSERT INTO forj.tenant_deltas SELECT for_queue, tenant, state, change * jobs
+        FROM (SELECT tenant, count(*) FROM unnest(ended_for) AS tenant GROUP BY 1) AS ended (tenant, jobs),
+            (VALUES ('waiting', -1), ('succeeded', 1)) AS changes (state, change);
     END IF;
 END $$;
 CREATE FUNCTION forj.fold_counts(for_queue text) RETURNS void
@@ -180,7 +234,8 @@ BEGIN
         SELECT nextval('forj.jobs_seq_seq') AS seq, (job->>0)::integer AS index, job->>1 AS id,
             job->>2 AS name, job->>3 AS tenant, (job->>4)::integer AS priority,
             greatest(now + (job->>5)::bigint, (job->>6)::bigint) AS due_at, job->>7 AS controls,
-            job->11 AS labels, job->12 = 'true' AS is_chosen,
+            job->11 AS labels, job->12 = 'true' AS is_chosen, (job->>13)::bigint AS lane,
+            job->14 AS named,
             substr(bytes, (job->>8)::integer, (job->>9)::integer) AS header,
             substr(bytes, (job->>8)::integer + (job->>9)::integer, (job->>10)::integer) AS payload
         FROM jsonb_array_elements(jobs) AS job
@@ -193,16 +248,25 @@ BEGIN
     ), stored AS (
         INSERT INTO forj.jobs (
             seq, queue, id, name, tenant, priority, controls, enqueued_at, changed_at, due_at,
-            state, position
+            lane, state, position
         )
-        SELECT seq, for_queue, id, name, tenant, priority, controls, now, now, due_at,
+        SELECT seq, for_queue, id, name, tenant, priority, controls, now, now, due_at, lane,
             CASE WHEN due_at > now THEN 'delayed' ELSE 'waiting' END,
-            CASE WHEN due_at > now THEN due_at ELSE priority END
+            CASE WHEN due_at > now THEN due_at WHEN lane = 0 THEN priority
+                ELSE ((priority + 1::bigint) << 48) + lane END
         FROM given WHERE (seq IN (SELECT seq FROM admitted)) IS TRUE RETURNING tenant, state
     ), labelled AS (
         INSERT INTO forj.labels SELECT seq, decode(label, 'hex'), for_queue
         FROM given, jsonb_array_elements_text(labels) AS label
         WHERE labels <> '[]' AND (seq IN (SELECT seq FROM admitted)) IS TRUE
+    ), lined_up AS (
+        INSERT INTO forj.lines SELECT for_queue, key, seq, seq
+        FROM given, jsonb_array_elements_text(named->'lines') AS key
+        WHERE named IS NOT NULL AND (seq IN (SELECT seq FROM admitted)) IS TRUE
+    ), timed AS (
+        INSERT INTO forj.timers
+        SELECT for_queue, 'x/' || seq || '=0', due_at + (named->>'expires')::bigint FROM given
+        WHERE named->'expires' IS NOT NULL AND (seq IN (SELECT seq FROM admitted)) IS TRUE
     ), owned AS (
         INSERT INTO forj.tenant_deltas SELECT for_queue, tenant, state, count(*) FROM stored
         WHERE tenant IS NOT NULL GROUP BY tenant, state
@@ -212,9 +276,99 @@ BEGIN
     SELECT ARRAY(SELECT index FROM given WHERE seq NOT IN (SELECT seq FROM admitted)) INTO taken;
     RETURN taken;
 END $$;
+CREATE FUNCTION forj.lock_in_turn(for_queue text, wanted integer, positions bigint[], seqs bigint[], served bigint[], width integer, OUT head tid[], OUT is_plain boolean) RETURNS record
+    LANGUAGE plpgsql
+    AS $$
+DECLARE
+    level bigint := -1; -- the priority
+    base bigint;
+    last bigint;
+    spans bigint[]; -- those that are left, each as the positions before and after it
+    next bigint;
+    lanes bigint[];
+    afters bigint[]; -- for each lane, the last job that has been taken
+    share integer;
+BEGIN
+    head := '{}';
+    is_plain := true;
+    WHILE cardinality(head) < wanted AND is_plain LOOP
+        IF spans[1] IS NULL THEN
+            level := least(
+                forj.next_lane(for_queue, level, 100, positions, seqs),
+                (forj.next_lane(for_queue, (level + 2) << 48, 101::bigint << 48, positions, seqs) >> 48) - 1
+            );
+            EXIT WHEN level IS NULL;
+            base := (level + 1) << 48;
+            last := coalesce((SELECT lane FROM unnest(served) AS lane WHERE lane >> 48 = level + 1), base);
+            -- Once round: the tenants after the last one, the jobs that have none, and the other tenants.
+            spans := ARRAY[last, base + (1::bigint << 48), level - 1, level + 1, base, last + 1];
+        END IF;
+        lanes := '{}';
+        afters := '{}';
+        WHILE spans[1] IS NOT NULL AND cardinality(lanes) < least(wanted - cardinality(head), width) LOOP
+            next := forj.next_lane(for_queue, spans[1], spans[2], positions, seqs);
+            IF next IS NULL THEN
+                spans := spans[3:];
+            ELSE
+                spans[1] := next;
+                lanes := lanes || next;
+                afters := afters || coalesce(seqs[array_position(positions, next)], 0);
+            END IF;
+        END LOOP;
+        width := least(width * 4, wanted);
+        WHILE cardinality(head) < wanted AND cardinality(lanes) > 0 LOOP
+            share := greatest((wanted - cardinality(head)) / cardinality(lanes), 1);
+            WITH taken AS MATERIALIZED (
+                SELECT lane.number, job.*
+                FROM unnest(lanes, afters) WITH ORDINALITY AS lane (at, after, number), LATERAL (
+                    SELECT ctid, controls, position, seq FROM forj.jobs
+                    WHERE queue = for_queue AND state = 'waiting'
+                        AND (position, seq) > (at, after) AND position <= at
+                    ORDER BY position, seq LIMIT share FOR NO KEY UPDATE SKIP LOCKED
+                ) AS job
+                LIMIT wanted - cardinality(head)
+            ), unfinished AS (
+                SELECT number, min(position) AS at, max(seq) AS after FROM taken
+                GROUP BY number HAVING count(*) = share
+            )
+            SELECT head || ARRAY(
+                    SELECT ctid FROM taken
+                    ORDER BY row_number() OVER (PARTITION BY number ORDER BY seq), number
+                ),
+                is_plain AND NOT EXISTS (SELECT FROM taken WHERE controls NOT IN ('', 'relay=0')),
+                array_agg(at ORDER BY number), array_agg(after ORDER BY number)
+            INTO head, is_plain, lanes, afters FROM unfinished;
+        END LOOP;
+    END LOOP;
+END $$;
 CREATE FUNCTION forj.lock_key(purpose text, for_queue text) RETURNS bigint
     LANGUAGE sql IMMUTABLE
     AS $$ SELECT hashtextextended('forj.lock ' || purpose || for_queue, 0) $$;
+CREATE FUNCTION forj.next_lane(for_queue text, after bigint, before bigint, positions bigint[], seqs bigint[]) RETURNS bigint
+    LANGUAGE plpgsql STABLE
+    AS $$
+DECLARE
+    n integer;
+    lane bigint;
+BEGIN
+    LOOP
+        n := width_bucket(after, positions) + 1; -- the first bookmark past `after`
+        lane := coalesce(
+            (
+                SELECT position FROM forj.jobs WHERE queue = for_queue AND state = 'waiting'
+                    AND position > after AND position < least(positions[n], before)
+                ORDER BY position LIMIT 1
+            ), (
+                SELECT position FROM forj.jobs WHERE queue = for_queue AND state = 'waiting'
+                    AND (position, seq) > (positions[n], seqs[n]) AND position <= positions[n]
+                    AND positions[n] < before
+                ORDER BY position, seq LIMIT 1
+            )
+        );
+        IF lane IS NOT NULL OR coalesce(positions[n] >= before, true) THEN RETURN lane; END IF;
+        after := positions[n];
+    END LOOP;
+END $$;
 CREATE FUNCTION forj.push(for_queue text, jobs jsonb, bytes bytea, now bigint) RETURNS text
     LANGUAGE plpgsql
     SET enable_seqscan TO 'off'
@@ -223,21 +377,26 @@ CREATE FUNCTION forj.push(for_queue text, jobs jsonb, bytes bytea, now bigint) R
     AS $_$
 DECLARE
     job jsonb;
+    named jsonb;
     holder text;
     indexes integer[] := '{}';
-    twins text[] := '{}';
+    stored_ids text[] := '{}';
 BEGIN
-    IF NOT jobs @? 'strict $[*] ? (@.size() > 13)' THEN
+    IF NOT jobs @? 'strict $[*] ? (exists(@[14].unique) || exists(@[14].debounce))' THEN
         indexes := forj.insert_jobs(for_queue, jobs, bytes, now);
         IF indexes = '{}' THEN RETURN '[]'; END IF;
-        twins := ARRAY(SELECT jobs->index->>1 FROM unnest(indexes) AS index);
+        stored_ids := ARRAY(SELECT jobs->index->>1 FROM unnest(indexes) AS index);
     ELSE
         FOR job IN SELECT jsonb_array_elements(jobs) LOOP
+            named := job->14;
             holder := CASE
-                WHEN job->>14 = '0'
-                THEN forj.take_exclusive_key(for_queue, job->>13, job->>1, now, job->15 = 'true')
-                WHEN job->>13 IS NOT NULL
-                THEN forj.take_key(for_queue, job->>13, job->>1, (job->>14)::bigint, now)
+                WHEN named->>'window' = '0' THEN forj.take_exclusive_key(
+                    for_queue, named->>'unique', job->>1, now, named->'pins' = 'true'
+                )
+                WHEN named->'unique' IS NOT NULL THEN forj.take_key(
+                    for_queue, named->>'unique', job->>1, (named->>'window')::bigint, now
+                )
+                WHEN named->'debounce' IS NOT NULL THEN forj.absorb(for_queue, job, bytes, now)
             END;
             -- The key's last holder may have ended since this push began.
             now := greatest(now, forj.clock(NULL));
@@ -246,19 +405,38 @@ BEGIN
             ELSIF forj.insert_jobs(for_queue, jsonb_build_array(job), bytes, now) = '{}' THEN
                 CONTINUE;
             ELSIF holder IS NULL THEN
-                DELETE FROM forj.notes WHERE queue = for_queue AND name = job->>13;
+                DELETE FROM forj.notes WHERE queue = for_queue AND name = named->>'unique';
             END IF;
             indexes := indexes || (job->>0)::integer;
-            twins := twins || coalesce(holder, job->>1);
+            stored_ids := stored_ids || coalesce(holder, job->>1);
         END LOOP;
     END IF;
     RETURN (
         SELECT coalesce(json_agg(json_build_array(
-            twin.index, twin.id, convert_from(forj.header_of(for_queue, twin.id), 'UTF8')
+            stored.index, stored.id, convert_from(forj.header_of(for_queue, stored.id), 'UTF8')
         )), '[]')
-        FROM unnest(indexes, twins) AS twin (index, id)
+        FROM unnest(indexes, stored_ids) AS stored (index, id)
     );
 END $_$;
+CREATE FUNCTION forj.push_alike(for_queue text, job_name text, job_priority integer, job_header bytea, ids text[], payloads bytea[], now bigint) RETURNS boolean
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    WITH stored AS (
+        INSERT INTO forj.bodies (seq, queue, id, header, payload)
+        SELECT nextval('forj.jobs_seq_seq'), for_queue, unnest(ids), job_header, unnest(payloads)
+        RETURNING seq, id
+    )
+    INSERT INTO forj.jobs (
+        seq, queue, id, name, priority, controls, enqueued_at, changed_at, due_at, state, position
+    )
+    SELECT seq, for_queue, id, job_name, job_priority, '', now, now, now, 'waiting', job_priority
+    FROM stored;
+    INSERT INTO forj.deltas VALUES (for_queue, 'waiting', cardinality(ids), true);
+    RETURN true;
+EXCEPTION WHEN unique_violation THEN
+    RETURN false;
+END $$;
 CREATE FUNCTION forj.renew(for_queue text, ids text[], tokens text[], reports text[], lease bigint, now bigint) RETURNS integer[]
     LANGUAGE plpgsql
     AS $$
@@ -360,6 +538,20 @@ CREATE TABLE forj.bodies (
     payload bytea NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false');
+CREATE TABLE forj.cause_messages (
+    queue text NOT NULL COLLATE pg_catalog."C",
+    message text NOT NULL COLLATE pg_catalog."C",
+    cause text NOT NULL COLLATE pg_catalog."C",
+    jobs bigint NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false');
+CREATE TABLE forj.causes (
+    queue text NOT NULL COLLATE pg_catalog."C",
+    cause text NOT NULL COLLATE pg_catalog."C",
+    jobs bigint NOT NULL,
+    messages bigint NOT NULL
+)
+WITH (vacuum_truncate='false');
 CREATE TABLE forj.chores (
     queue text NOT NULL COLLATE pg_catalog."C",
     name text NOT NULL COLLATE pg_catalog."C",
@@ -396,6 +588,16 @@ CREATE VIEW forj.counts AS
             deltas.jobs
            FROM forj.deltas) parts
   GROUP BY parts.queue, parts.state;
+CREATE TABLE forj.failures (
+    seq bigint NOT NULL,
+    queue text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL COLLATE pg_catalog."C",
+    tenant text COLLATE pg_catalog."C",
+    cause text NOT NULL COLLATE pg_catalog."C",
+    message text NOT NULL COLLATE pg_catalog."C",
+    failed_at bigint NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false');
 CREATE TABLE forj.format (
     version integer NOT NULL,
     latest integer
@@ -420,7 +622,8 @@ CREATE TABLE forj.jobs (
     controls text NOT NULL,
     token text DEFAULT ''::text NOT NULL,
     progress text DEFAULT ''::text NOT NULL,
-    history text DEFAULT ''::text NOT NULL
+    history text DEFAULT ''::text NOT NULL,
+    lane bigint DEFAULT 0 NOT NULL
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false');
 ALTER TABLE forj.jobs ALTER COLUMN seq ADD GENERATED BY DEFAULT AS IDENTITY (
@@ -431,6 +634,16 @@ ALTER TABLE forj.jobs ALTER COLUMN seq ADD GENERATED BY DEFAULT AS IDENTITY (
     NO MAXVALUE
     CACHE 1
 );
+CREATE TABLE forj.journal (
+    seq bigint NOT NULL,
+    number bigint NOT NULL,
+    queue text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    added_at bigint NOT NULL,
+    is_urgent integer NOT NULL,
+    text text NOT NULL
+)
+WITH (vacuum_truncate='false');
 CREATE TABLE forj.labels (
     seq bigint NOT NULL,
     label bytea NOT NULL,
@@ -438,6 +651,13 @@ CREATE TABLE forj.labels (
 )
 WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false');
 ALTER TABLE ONLY forj.labels REPLICA IDENTITY FULL;
+CREATE TABLE forj.lines (
+    queue text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    place bigint NOT NULL,
+    seq bigint NOT NULL
+)
+WITH (autovacuum_vacuum_scale_factor='0.02', vacuum_truncate='false');
 CREATE TABLE forj.notes (
     queue text NOT NULL COLLATE pg_catalog."C",
     name text NOT NULL COLLATE pg_catalog."C",
@@ -513,31 +733,41 @@ CREATE TABLE forj.waiters (
     seq bigint NOT NULL,
     queue text NOT NULL COLLATE pg_catalog."C",
     key text NOT NULL COLLATE pg_catalog."C",
-    priority integer NOT NULL
+    priority bigint NOT NULL
 )
 WITH (vacuum_truncate='false');
 INSERT INTO forj.bodies VALUES (1, 'lab.default', 'suspect', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656374227d');
-INSERT INTO forj.bodies VALUES (2, 'lab.default', 'succeeded', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', '\x22646f6e6522', '\x7b226c6162656c223a22737563636565646564227d');
-INSERT INTO forj.bodies VALUES (3, 'lab.default', 'failed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a226661696c6564227d');
-INSERT INTO forj.bodies VALUES (4, 'lab.default', 'retrying', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227265747279696e67227d');
-INSERT INTO forj.bodies VALUES (5, 'lab.default', 'snoozed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a22736e6f6f7a6564227d');
-INSERT INTO forj.bodies VALUES (6, 'lab.default', 'relaying', NULL, NULL, '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL, '\x7b7d');
-INSERT INTO forj.bodies VALUES (7, 'lab.default', 'running', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2272756e6e696e67227d');
-INSERT INTO forj.bodies VALUES (8, 'lab.default', 'cancelling', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c696e67227d');
-INSERT INTO forj.bodies VALUES (9, 'lab.default', 'parked', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227061726b6564227d');
-INSERT INTO forj.bodies VALUES (10, 'lab.default', 'cancelled', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
-INSERT INTO forj.bodies VALUES (11, 'lab.default', 'delayed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
-INSERT INTO forj.bodies VALUES (12, 'lab.default', 'waiting', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
-INSERT INTO forj.bodies VALUES (13, 'lab.default', 'detailed', 'acme', -1798698945896, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
-INSERT INTO forj.bodies VALUES (14, 'mq:lab:orders#audit.ef2cc2', '96e1d51a-65ff-4155-bf55-5d2a1286035c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a226465616422');
-INSERT INTO forj.bodies VALUES (15, 'mq:lab:orders#audit.ef2cc2', 'b5f78482-0fd9-4cb2-ac1a-8e7dcaa7867b', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a22696e20666c6967687422');
-INSERT INTO forj.bodies VALUES (16, 'mq:lab:orders#audit.ef2cc2', '1f79e3a7-ee15-4361-8dd2-29c54892c898', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a7b22c3a9223a5b315d7d');
-INSERT INTO forj.bodies VALUES (17, 'mq:lab:orders#billing.8e8580', '96e1d51a-65ff-4155-bf55-5d2a1286035c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a226465616422');
-INSERT INTO forj.bodies VALUES (18, 'mq:lab:orders#billing.8e8580', 'b5f78482-0fd9-4cb2-ac1a-8e7dcaa7867b', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a22696e20666c6967687422');
-INSERT INTO forj.bodies VALUES (19, 'mq:lab:orders#billing.8e8580', '1f79e3a7-ee15-4361-8dd2-29c54892c898', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393836393839343539313236303120300a7b22c3a9223a5b315d7d');
-INSERT INTO forj.bodies VALUES (20, 'mq:lab:orders#audit.ef2cc2', 'c5bf2bbe-6e6c-465c-85cf-f233b9a69b31', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393836393839343539323730333520313537363830303030303030300a2264656c6179656422');
-INSERT INTO forj.bodies VALUES (21, 'mq:lab:orders#billing.8e8580', 'c5bf2bbe-6e6c-465c-85cf-f233b9a69b31', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393836393839343539323730333520313537363830303030303030300a2264656c6179656422');
-INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798698945827, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.bodies VALUES (3, 'lab.default', 'succeeded', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', '\x22646f6e6522', '\x7b226c6162656c223a22737563636565646564227d');
+INSERT INTO forj.bodies VALUES (5, 'lab.default', 'failed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a226661696c6564227d');
+INSERT INTO forj.bodies VALUES (7, 'lab.default', 'retrying', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227265747279696e67227d');
+INSERT INTO forj.bodies VALUES (9, 'lab.default', 'snoozed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a22736e6f6f7a6564227d');
+INSERT INTO forj.bodies VALUES (11, 'lab.default', 'relaying', NULL, NULL, '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL, '\x7b7d');
+INSERT INTO forj.bodies VALUES (12, 'lab.default', 'running', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2272756e6e696e67227d');
+INSERT INTO forj.bodies VALUES (13, 'lab.default', 'cancelling', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c696e67227d');
+INSERT INTO forj.bodies VALUES (15, 'lab.default', 'suspended', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656e646564227d');
+INSERT INTO forj.bodies VALUES (17, 'lab.default', 'parked', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227061726b6564227d');
+INSERT INTO forj.bodies VALUES (18, 'lab.default', 'cancelled', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
+INSERT INTO forj.bodies VALUES (20, 'lab.default', 'delayed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
+INSERT INTO forj.bodies VALUES (21, 'lab.default', 'waiting', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
+INSERT INTO forj.bodies VALUES (23, 'lab.default', 'detailed', 'acme', -1798752808707, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
+INSERT INTO forj.bodies VALUES (24, 'lab.default', 'first in line', 'acme', -1798752808709, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a2261636d65227d', NULL, '\x7b226c6162656c223a22666972737420696e206c696e65227d');
+INSERT INTO forj.bodies VALUES (25, 'lab.default', 'second in line', 'acme', -1798752808711, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a2261636d65227d', NULL, '\x7b226c6162656c223a227365636f6e6420696e206c696e65227d');
+INSERT INTO forj.bodies VALUES (26, 'lab.default', 'expiring', 'other', -1798752808713, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a226f74686572227d', NULL, '\x7b226c6162656c223a226578706972696e67227d');
+INSERT INTO forj.bodies VALUES (27, 'lab.default', 'debounced', 'other', -1798752808716, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a226f74686572227d', NULL, '\x7b226c6162656c223a226465626f756e636564227d');
+INSERT INTO forj.bodies VALUES (28, 'lab.default', 'paused', 'paused', -1798752808718, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a22706175736564227d', NULL, '\x7b226c6162656c223a22706175736564227d');
+INSERT INTO forj.bodies VALUES (29, 'mq:lab:orders#audit.874bb5', '0c235189-e673-4b23-bfc8-d69737ed72d9', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a226465616422');
+INSERT INTO forj.bodies VALUES (30, 'mq:lab:orders#audit.874bb5', 'e1bd3922-2d67-4c49-a8ce-5883b1fe4488', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a22696e20666c6967687422');
+INSERT INTO forj.bodies VALUES (31, 'mq:lab:orders#audit.874bb5', 'd678f653-88f0-4ec8-9376-8031bd3bc50c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a7b22c3a9223a5b315d7d');
+INSERT INTO forj.bodies VALUES (32, 'mq:lab:orders#billing.a67749', '0c235189-e673-4b23-bfc8-d69737ed72d9', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a226465616422');
+INSERT INTO forj.bodies VALUES (33, 'mq:lab:orders#billing.a67749', 'e1bd3922-2d67-4c49-a8ce-5883b1fe4488', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a22696e20666c6967687422');
+INSERT INTO forj.bodies VALUES (34, 'mq:lab:orders#billing.a67749', 'd678f653-88f0-4ec8-9376-8031bd3bc50c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a7b22c3a9223a5b315d7d');
+INSERT INTO forj.bodies VALUES (35, 'mq:lab:orders#audit.874bb5', 'a83a5f55-c71b-45be-bbd1-75e685d6d67d', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393837353238303837373436393220313537363830303030303030300a2264656c6179656422');
+INSERT INTO forj.bodies VALUES (36, 'mq:lab:orders#billing.a67749', 'a83a5f55-c71b-45be-bbd1-75e685d6d67d', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393837353238303837373436393220313537363830303030303030300a2264656c6179656422');
+INSERT INTO forj.cause_messages VALUES ('lab.default', '19338519672c8cba', 'd2b3dc22924403ca', 1);
+INSERT INTO forj.cause_messages VALUES ('mq:lab:orders#billing.a67749', 'bc6cb7da0f16ec40', '730fa0e313014c66', 1);
+INSERT INTO forj.causes VALUES ('lab.default', 'd2b3dc22924403ca', 1, 1);
+INSERT INTO forj.causes VALUES ('mq:lab:orders#billing.a67749', '730fa0e313014c66', 1, 1);
+INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798752808647, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
@@ -549,89 +779,143 @@ INSERT INTO forj.deltas VALUES ('lab.default', 'succeeded', 1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'failed', 1, false);
-INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'retrying', 1, false);
-INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, false);
-INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'succeeded', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
-INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
-INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
-INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
-INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
-INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'parked', 1, false);
-INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
-INSERT INTO forj.deltas VALUES ('lab.default', 'cancelled', 1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'cancelled', 1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
-INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.ef2cc2', 'waiting', 3, true);
-INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.ef2cc2', 'delayed', 1, true);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'parked', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
+INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.874bb5', 'waiting', 3, true);
+INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.874bb5', 'delayed', 1, true);
+INSERT INTO forj.failures VALUES (5, 'lab.default', 'step:async', NULL, 'd2b3dc22924403ca', '19338519672c8cba', 1798752808615);
+INSERT INTO forj.failures VALUES (32, 'mq:lab:orders#billing.a67749', 'message', NULL, '730fa0e313014c66', 'bc6cb7da0f16ec40', 1798752808799);
 INSERT INTO forj.format VALUES (2, 2);
-INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798698945729, 1798698945788, 1798698945729, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798698945745,1798698945769,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798698945769,1798698945788,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-');
-INSERT INTO forj.jobs VALUES (2, 50, 1, 0, 0, 1798698945792, 1798698945785, 1798698945792, 1798698945785, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798698945788,1798698945792,"worker/3",{}]
-');
-INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798698945800, 1798698945796, 1798698945800, 1798698945796, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798698945797,1798698945800,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
-');
-INSERT INTO forj.jobs VALUES (4, 50, 1, 0, 0, 1798698947807, 1798698945803, 1798698945807, 1798698947807, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798698945805,1798698945807,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
-');
-INSERT INTO forj.jobs VALUES (5, 50, 0, 0, 0, 1798698947814, 1798698945810, 1798698945814, 1798698947814, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798698945811,1798698945814,"worker/9",{}]
-');
-INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798698945827, 1798698945816, 1798698945827, 1798698945816, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798698945818,1798698945827,"worker/11",{}]
-');
-INSERT INTO forj.jobs VALUES (7, 50, 0, 0, 0, 1798698947886, 1798698945837, 1798698945852, 1798698945837, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '');
-INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 50, 1798698945888, 1798698945888, 1798698945888, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '');
-INSERT INTO forj.jobs VALUES (8, 50, 0, 0, 1, 1798698947877, 1798698945870, 1798698945877, 1798698945870, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '');
-INSERT INTO forj.jobs VALUES (10, 50, 0, 0, 0, 1798698945892, 1798698945891, 1798698945892, 1798698945891, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (11, 50, 0, 0, 0, 3375498945894, 1798698945894, 1798698945894, 3375498945894, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '');
-INSERT INTO forj.jobs VALUES (12, 7, 0, 0, 0, 7, 1798698945895, 1798698945895, 1798698945895, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 0, 50, 1798698945896, 1798698945896, 1798698945896, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '');
-INSERT INTO forj.jobs VALUES (14, 3, 0, 0, 0, 3, 1798698945912, 1798698945912, 1798698945912, 0, 'mq:lab:orders#audit.ef2cc2', '96e1d51a-65ff-4155-bf55-5d2a1286035c', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (15, 3, 0, 0, 0, 3, 1798698945912, 1798698945912, 1798698945912, 0, 'mq:lab:orders#audit.ef2cc2', 'b5f78482-0fd9-4cb2-ac1a-8e7dcaa7867b', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (16, 3, 0, 0, 0, 3, 1798698945912, 1798698945912, 1798698945912, 0, 'mq:lab:orders#audit.ef2cc2', '1f79e3a7-ee15-4361-8dd2-29c54892c898', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (19, 3, 0, 0, 0, 3, 1798698945912, 1798698945912, 1798698945912, 0, 'mq:lab:orders#billing.8e8580', '1f79e3a7-ee15-4361-8dd2-29c54892c898', 'waiting', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (20, 5, 0, 0, 0, 3375498945927, 1798698945927, 1798698945927, 3375498945927, 0, 'mq:lab:orders#audit.ef2cc2', 'c5bf2bbe-6e6c-465c-85cf-f233b9a69b31', 'delayed', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (21, 5, 0, 0, 0, 3375498945927, 1798698945927, 1798698945927, 3375498945927, 0, 'mq:lab:orders#billing.8e8580', 'c5bf2bbe-6e6c-465c-85cf-f233b9a69b31', 'delayed', 'message', NULL, '', '', '', '');
-INSERT INTO forj.jobs VALUES (18, 3, 0, 0, 0, 1798698947939, 1798698945912, 1798698945939, 1798698945912, 0, 'mq:lab:orders#billing.8e8580', 'b5f78482-0fd9-4cb2-ac1a-8e7dcaa7867b', 'running', 'message', NULL, '', '039919d4f68c', '', '');
-INSERT INTO forj.jobs VALUES (17, 3, 1, 0, 0, 1798698945960, 1798698945912, 1798698945960, 1798698945912, 0, 'mq:lab:orders#billing.8e8580', '96e1d51a-65ff-4155-bf55-5d2a1286035c', 'failed', 'message', NULL, '', '', '', '[1,"failed",1798698945939,1798698945960,"039919d4f68c",{"error":"a consumer rejected it"}]
-');
-INSERT INTO forj.labels VALUES (13, '\xc3a9007b787d003035633462613365', 'lab.default');
+INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798752808573, 1798752808597, 1798752808573, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798752808579,1798752808588,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798752808588,1798752808597,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+', 0);
+INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798752808600, 1798752808595, 1798752808600, 1798752808595, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798752808597,1798752808600,"worker/3",{}]
+', 0);
+INSERT INTO forj.jobs VALUES (5, 50, 1, 0, 0, 1798752808615, 1798752808607, 1798752808615, 1798752808607, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798752808610,1798752808615,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+', 0);
+INSERT INTO forj.jobs VALUES (7, 50, 1, 0, 0, 1798752810628, 1798752808624, 1798752808628, 1798752810628, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798752808626,1798752808628,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+', 0);
+INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 1798752810636, 1798752808632, 1798752808636, 1798752810636, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798752808633,1798752808636,"worker/9",{}]
+', 0);
+INSERT INTO forj.jobs VALUES (11, 50, 1, 0, 0, 1798752808647, 1798752808639, 1798752808647, 1798752808639, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798752808645,1798752808647,"worker/11",{}]
+', 0);
+INSERT INTO forj.jobs VALUES (12, 50, 0, 0, 0, 1798752810670, 1798752808650, 1798752808654, 1798752808650, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '', 0);
+INSERT INTO forj.jobs VALUES (15, 50, 0, 0, 0, 3375552808686, 1798752808671, 1798752808686, 3375552808686, 0, 'lab.default', 'suspended', 'delayed', 'step:async', NULL, '', 'until 99', '', '[1,"suspended",1798752808673,1798752808686,"worker/15",{}]
+', 0);
+INSERT INTO forj.jobs VALUES (17, 50, 0, 0, 0, 50, 1798752808689, 1798752808689, 1798752808689, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '', 0);
+INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 1, 1798752810666, 1798752808662, 1798752808666, 1798752808662, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '', 0);
+INSERT INTO forj.jobs VALUES (18, 50, 0, 0, 0, 1798752808698, 1798752808697, 1798752808698, 1798752808697, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (20, 50, 0, 0, 0, 3375552808700, 1798752808700, 1798752808700, 3375552808700, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (21, 7, 0, 0, 0, 7, 1798752808704, 1798752808704, 1798752808704, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (23, 50, 0, 0, 0, 14498345874458561, 1798752808707, 1798752808707, 1798752808707, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '', 143122062215105);
+INSERT INTO forj.jobs VALUES (24, 50, 0, 0, 0, 14498345874458561, 1798752808709, 1798752808709, 1798752808709, 0, 'lab.default', 'first in line', 'waiting', 'step:async', 'acme', 'o/acme/key=0', '', '', '', 143122062215105);
+INSERT INTO forj.jobs VALUES (25, 50, 0, 0, 0, 50, 1798752808711, 1798752808711, 1798752808711, 0, 'lab.default', 'second in line', 'parked', 'step:async', 'acme', 'o/acme/key=0', 'o/acme/key', '', '', 143122062215105);
+INSERT INTO forj.jobs VALUES (26, 50, 0, 0, 0, 14593996245488049, 1798752808713, 1798752808713, 1798752808713, 0, 'lab.default', 'expiring', 'waiting', 'step:async', 'other', 'x=1', '', '', '', 238772433244593);
+INSERT INTO forj.jobs VALUES (27, 50, 0, 0, 0, 1798752808716, 1798752808716, 1798752808716, 1798752808716, 0, 'lab.default', 'debounced', 'delayed', 'step:async', 'other', 'd/0/digest=1', '', '', '', 238772433244593);
+INSERT INTO forj.jobs VALUES (28, 50, 0, 0, 0, 14539571800559473, 1798752808718, 1798752808718, 1798752808718, 0, 'lab.default', 'paused', 'waiting', 'step:async', 'paused', '', '', '', '', 184347988316017);
+INSERT INTO forj.jobs VALUES (29, 3, 0, 0, 0, 3, 1798752808754, 1798752808754, 1798752808754, 0, 'mq:lab:orders#audit.874bb5', '0c235189-e673-4b23-bfc8-d69737ed72d9', 'waiting', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (30, 3, 0, 0, 0, 3, 1798752808754, 1798752808754, 1798752808754, 0, 'mq:lab:orders#audit.874bb5', 'e1bd3922-2d67-4c49-a8ce-5883b1fe4488', 'waiting', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (31, 3, 0, 0, 0, 3, 1798752808754, 1798752808754, 1798752808754, 0, 'mq:lab:orders#audit.874bb5', 'd678f653-88f0-4ec8-9376-8031bd3bc50c', 'waiting', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (34, 3, 0, 0, 0, 3, 1798752808754, 1798752808754, 1798752808754, 0, 'mq:lab:orders#billing.a67749', 'd678f653-88f0-4ec8-9376-8031bd3bc50c', 'waiting', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (35, 5, 0, 0, 0, 3375552808774, 1798752808774, 1798752808774, 3375552808774, 0, 'mq:lab:orders#audit.874bb5', 'a83a5f55-c71b-45be-bbd1-75e685d6d67d', 'delayed', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (36, 5, 0, 0, 0, 3375552808774, 1798752808774, 1798752808774, 3375552808774, 0, 'mq:lab:orders#billing.a67749', 'a83a5f55-c71b-45be-bbd1-75e685d6d67d', 'delayed', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (33, 3, 0, 0, 0, 1798752810784, 1798752808754, 1798752808784, 1798752808754, 0, 'mq:lab:orders#billing.a67749', 'e1bd3922-2d67-4c49-a8ce-5883b1fe4488', 'running', 'message', NULL, '', '79307125d73f', '', '', 0);
+INSERT INTO forj.jobs VALUES (32, 3, 1, 0, 0, 1798752808799, 1798752808754, 1798752808799, 1798752808754, 0, 'mq:lab:orders#billing.a67749', '0c235189-e673-4b23-bfc8-d69737ed72d9', 'failed', 'message', NULL, '', '', '', '[1,"failed",1798752808784,1798752808799,"79307125d73f",{"error":"a consumer rejected it"}]
+', 0);
+INSERT INTO forj.journal VALUES (15, 1, 'lab.default', '15 call/2de3847b649954dcb302fea3', 1798752808675, 0, '{"kind":"sleep","name":"nap","duration":1576800000000}');
+INSERT INTO forj.journal VALUES (15, 2, 'lab.default', '15 signal/7c88f72b1cc871185a66e408', 1798752808679, 1, '{"name":"approval","value":"true"}');
+INSERT INTO forj.labels VALUES (23, '\xc3a9007b787d003035633462613365', 'lab.default');
+INSERT INTO forj.lines VALUES ('lab.default', 'o/acme/key', 24, 24);
+INSERT INTO forj.lines VALUES ('lab.default', 'o/acme/key', 25, 25);
+INSERT INTO forj.lines VALUES ('lab.default', 'd/0/digest', 27, 27);
 INSERT INTO forj.notes VALUES ('lab.default', 'u/digest', 'delayed', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'd/0/digest', '1798752808716 debounced debounced', 1798756408716);
+INSERT INTO forj.notes VALUES ('lab.default', 'paused tenants', 't/paused', NULL);
 INSERT INTO forj.notes VALUES ('mq:lab', 'queues', '["orders"]', NULL);
-INSERT INTO forj.notes VALUES ('mq:lab:orders', 'settings', '{"max_retries":2,"max_size":9,"keeps_dead":true,"groups":{"audit":"audit.ef2cc2","billing":"billing.8e8580"}}', NULL);
+INSERT INTO forj.notes VALUES ('mq:lab:orders', 'settings', '{"max_retries":2,"max_size":9,"keeps_dead":true,"groups":{"audit":"audit.874bb5","billing":"billing.a67749"}}', NULL);
 INSERT INTO forj.parked VALUES ('lab.default', 'c//key', 1);
+INSERT INTO forj.parked VALUES ('lab.default', 'o/acme/key', 1);
 INSERT INTO forj.slots VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'acme', 'waiting', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.8e8580', 'delayed', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.8e8580', 'running', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.8e8580', 'waiting', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.8e8580', 'failed', 1);
-INSERT INTO forj.waiters VALUES (9, 'lab.default', 'c//key', 50);
-SELECT pg_catalog.setval('forj.jobs_seq_seq', 21, true);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'acme', 'waiting', 1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'acme', 'waiting', 1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'acme', 'waiting', -1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'acme', 'parked', 1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'other', 'waiting', 1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'other', 'waiting', 1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'other', 'waiting', -1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'other', 'delayed', 1);
+INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'paused', 'waiting', 1);
+INSERT INTO forj.timers VALUES ('lab.default', 'x/26=0', 1798752808714);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.a67749', 'delayed', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.a67749', 'running', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.a67749', 'waiting', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.a67749', 'failed', 1);
+INSERT INTO forj.waiters VALUES (17, 'lab.default', 'c//key', 50);
+INSERT INTO forj.waiters VALUES (25, 'lab.default', 'o/acme/key', 50);
+SELECT pg_catalog.setval('forj.jobs_seq_seq', 36, true);
 ALTER TABLE ONLY forj.bodies
     ADD CONSTRAINT bodies_pkey PRIMARY KEY (seq);
+ALTER TABLE ONLY forj.cause_messages
+    ADD CONSTRAINT cause_messages_pkey PRIMARY KEY (queue, message);
+ALTER TABLE ONLY forj.causes
+    ADD CONSTRAINT causes_pkey PRIMARY KEY (queue, cause);
 ALTER TABLE ONLY forj.chores
     ADD CONSTRAINT chores_pkey PRIMARY KEY (queue, name);
+ALTER TABLE ONLY forj.failures
+    ADD CONSTRAINT failures_pkey PRIMARY KEY (seq);
 ALTER TABLE ONLY forj.jobs
     ADD CONSTRAINT jobs_pkey PRIMARY KEY (seq);
+ALTER TABLE ONLY forj.journal
+    ADD CONSTRAINT journal_key_queue_key UNIQUE (key, queue);
+ALTER TABLE ONLY forj.journal
+    ADD CONSTRAINT journal_pkey PRIMARY KEY (seq, number);
+ALTER TABLE ONLY forj.lines
+    ADD CONSTRAINT lines_pkey PRIMARY KEY (queue, key, place);
 ALTER TABLE ONLY forj.notes
     ADD CONSTRAINT notes_pkey PRIMARY KEY (queue, name);
 ALTER TABLE ONLY forj.parked
@@ -652,8 +936,13 @@ ALTER TABLE ONLY forj.waiters
     ADD CONSTRAINT waiters_pkey PRIMARY KEY (seq);
 CREATE UNIQUE INDEX bodies_by_id ON forj.bodies USING btree (queue, id) WHERE (id IS NOT NULL);
 CREATE INDEX bodies_by_tenant ON forj.bodies USING btree (queue, tenant, recency, id) WHERE (tenant IS NOT NULL);
+CREATE INDEX cause_messages_by_count ON forj.cause_messages USING btree (queue, cause, jobs, message) WHERE (cause IS NOT NULL);
 CREATE INDEX chores_by_time ON forj.chores USING btree (queue, due_at) WHERE (due_at IS NOT NULL);
 CREATE INDEX deltas_by_queue ON forj.deltas USING btree (queue);
+CREATE INDEX failures_by_cause ON forj.failures USING btree (queue, cause, failed_at, seq) WHERE (cause IS NOT NULL);
+CREATE INDEX failures_by_message ON forj.failures USING btree (queue, message, failed_at, seq) WHERE (message IS NOT NULL);
+CREATE INDEX failures_by_name ON forj.failures USING btree (queue, name, failed_at, seq) WHERE (name IS NOT NULL);
+CREATE INDEX failures_by_tenant ON forj.failures USING btree (queue, tenant, failed_at, seq) WHERE (tenant IS NOT NULL);
 CREATE INDEX jobs_by_state ON forj.jobs USING btree (queue, state, "position", seq) WHERE (state IS NOT NULL);
 CREATE INDEX labels_by_job ON forj.labels USING btree (seq);
 CREATE INDEX labels_in_order ON forj.labels USING btree (queue, label, seq) WHERE (label IS NOT NULL);

@@ -16,9 +16,11 @@ from forj import Backoff
 from forj.core.records import Header, compact_json
 from forj.drivers import open_driver
 from forj.drivers.formats import FORMAT_VERSION
-from forj.drivers.protocol import Lease
+from forj.drivers.protocol.jobs import Lease
+from forj.drivers.protocol.journal import Awaited, Delivery, Write
 from forj.drivers.urls import parse_url
 from forj.messages import SyncMessages
+from forj.queues.journals.entries import Call, signal_entry
 from tests.drivers.queue import HOUR, QueueUnderTest
 from tests.support.postgres import PostgresServer, postgres_program
 from tests.support.servers import RedisServer
@@ -60,13 +62,30 @@ def fill(url):
     for id, controls in [("running", "c//key=1,r/1/acme/smtp=1"), ("cancelling", "")]:
         push(id, controls=controls)
         queue.claim(lease=2_000)
-    queue.driver.renew(queue.name, [Lease("running", queue.tokens["running"], "1/3")], 2_000)
+    queue.jobs.renew([Lease("running", queue.tokens["running"], "1/3")], 2_000)
+    push("suspended")
+    queue.claim()
+    call = Call("sleep", "nap", duration=FIFTY_YEARS)
+    journals = queue.driver.journals(queue.name)
+    journals.write([Write("suspended", queue.tokens["suspended"], [call.entry()])])
+    journals.deliver([Delivery("suspended", signal_entry("approval", b"true", "1"), True)])
+    queue.settle("suspended", "suspended", delay=FIFTY_YEARS, result=Awaited(2, 99).encode())
     push("parked", controls="c//key=1")
     push("cancelled")
-    queue.driver.cancel(queue.name, ["cancelled", "cancelling"])
+    queue.jobs.cancel(["cancelled", "cancelling"])
     push("delayed", delay=FIFTY_YEARS, controls="u/digest=0")
     push("waiting", priority=7)
     queue.push("detailed", header=FULL_HEADER, payload=b'{"user":"u","password":"hunter2"}')
+    for id, tenant, controls in [
+        ("first in line", "acme", "o/acme/key=0"),
+        ("second in line", "acme", "o/acme/key=0"),
+        ("expiring", "other", "x=1"),
+        ("debounced", "other", "d/0/digest=1"),
+        ("paused", "paused", ""),
+    ]:
+        header, payload = Header("step:async", tenant=tenant), compact_json({"label": id}).encode()
+        queue.push(id, header=header, payload=payload, controls=controls)
+    queue.jobs.set_paused("paused", True)
     queue.driver.close()
 
     with SyncMessages(url, "lab", visibility_timeout=2) as mq:

@@ -4,8 +4,10 @@ import pytest
 
 import forj
 from forj import Status
+from forj.core.controls import decode_controls
+from forj.core.records import Header
 from forj.drivers.formats import FORMAT_VERSION
-from forj.drivers.protocol import NewJob
+from forj.drivers.protocol.jobs import NewJob
 from forj.messages import SyncMessages
 from tests.stored.samples import (
     FULL_HEADER,
@@ -28,14 +30,14 @@ def test_every_format_opens_whole_and_drains(lab, store, version):
     )
     (attempt,) = lab.show(handle("failed"))["attempts"]
     assert (attempt["error"], attempt["traceback"]) == ("ValueError: it broke", "Traceback: here")
-    assert queue.store.driver.fetch(queue.physical_name, ["detailed"])[0].header == FULL_HEADER
+    assert queue.inspector.fetch(["detailed"])[0].header == FULL_HEADER
     assert lab.show(handle("waiting"))["priority"] == 7
     assert handle("running").progress() == (1, 3)
     lab.app("queue:migrate")
-    twin = NewJob("twin", FULL_HEADER, b"{}", controls="u/digest=0")
-    assert queue.store.driver.push(queue.physical_name, [twin])[0].id == "delayed"
+    twin = NewJob("twin", FULL_HEADER, b"{}", controls=decode_controls("u/digest=0"))
+    assert queue.jobs.push([twin])[0].id == "delayed"
 
-    assert queue.store.driver.replay(queue.physical_name, ["failed"]) == ["failed"]
+    assert queue.jobs.retry(["failed"]) == ["failed"]
     lab.burst("-q", "default")
     assert [handle(id).result(timeout=0) for id in (*RUNNABLE, "failed")] == [*RUNNABLE, "failed"]
     assert lab.outcomes(handle("retrying")) == [(1, "retried"), (2, "succeeded")]
@@ -43,6 +45,22 @@ def test_every_format_opens_whole_and_drains(lab, store, version):
     assert [handle(id).status() for id in ("cancelling", "delayed")] == ["Cancelled", "Scheduled"]
     assert lab.jobs.context_show.handle("chained").status() is Status.Succeeded
     assert "password hunter2" in lab.journal()
+    if version >= 2:
+        ids = ("first in line", "second in line", "debounced", "expiring", "paused")
+        statuses = [handle(id).status() for id in ids]
+        assert statuses == [*["Succeeded"] * 3, "Cancelled", "Waiting"]
+
+
+def test_jobs_from_format_1_take_turns(lab, store, store_url, connect):
+    store.load(1)
+    store.copy_waiting("detailed", 2_500)  # acme's, and more than a migration moves at once
+    lab.app("queue:migrate")
+    queue = connect(store_url, "lab.default")
+    queue.push("newcomer", header=Header("a:b", tenant="other"))
+    queue.push("acme's latest", header=Header("a:b", tenant="acme"))
+    assert "newcomer" in queue.claim(6)
+    rest = [id for claim in iter(lambda: queue.claim(1_000), []) for id in claim]
+    assert rest[-2:] == ["copy-2499", "acme's latest"]
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))

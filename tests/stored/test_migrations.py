@@ -19,6 +19,7 @@ READS = [
     ["queue:list"],
     ["queue:failed"],
     ["queue:verify"],
+    ["queue:tenants"],
     ["schedule:list"],
     ["message:list_queues"],
     ["query", "SELECT count(*) FROM jobs"],

@@ -1,5 +1,6 @@
-"""The application in tests/lab, with a store and a journal of its own for each test."""
+"""The application in tests/apps/lab, with a store and a journal of its own for each test."""
 
+import fcntl
 import sys
 from textwrap import dedent
 
@@ -17,7 +18,7 @@ class Lab(Project):
         self.jobs = SyncJobs()
 
     def journal(self):
-        """What handlers and providers have noted, in order."""
+        """What handlers and providers have written, in order."""
         path = self.scratch / "journal"
         return path.read_text().splitlines() if path.exists() else []
 
@@ -29,6 +30,12 @@ class Lab(Project):
     def open_gate(self, name):
         (self.scratch / f"gate-{name}").touch()
 
+    def freeze(self, process):
+        """Not in mid-write, where it would hold up every other user of a SQLite file."""
+        with (self.scratch / "jobs.db-lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            process.freeze()
+
     def show(self, handle):
         return show_job(self.jobs._manager(), handle.id)
 
@@ -38,22 +45,25 @@ class Lab(Project):
     def wait_for_status(self, handle, status: Status):
         wait_until(lambda: handle.status() is status, lambda: f"{status}: {self.show(handle)}")
 
+    def queue(self, name="default"):
+        return self.jobs._manager().queue(name)
+
     def driver(self, queue="default"):
         """The queue's driver, and its physical name."""
-        found = self.jobs._manager().queue(queue)
+        found = self.queue(queue)
         return found.store.driver, found.physical_name
 
     def counts(self, queue="default"):
-        driver, name = self.driver(queue)
-        return {status: count for status, count in driver.stats(name).counts.items() if count}
+        counts = self.queue(queue).inspector.stats().counts
+        return {status: count for status, count in counts.items() if count}
 
-    def replay(self, handle):
-        driver, name = self.driver(self.show(handle)["queue"])
-        assert driver.replay(name, [handle.id]) == [handle.id]
+    def retry(self, handle):
+        assert self.queue(self.show(handle)["queue"]).jobs.retry([handle.id]) == [handle.id]
 
     def start_patched(self, patch, *arguments, env=None):
         """`start`, in a Python that has first run the source `patch`."""
-        source = f"{dedent(patch)}\nfrom lab.wiring.worker import main\nmain()"
+        package = type(self.jobs).__module__.partition(".")[0]
+        source = f"{dedent(patch)}\nfrom {package}.wiring.worker import main\nmain()"
         return self.spawn(sys.executable, "-c", source, *arguments, env=env)
 
     def assert_woken(self, payload):
@@ -63,9 +73,9 @@ class Lab(Project):
 
     def start_without_polling(self, patch=""):
         never = """
-            from forj.drivers.redis import subscription
-            from forj.worker import lane
-            lane._POLL_INTERVAL = subscription._HEARTBEAT_INTERVAL = 3_600
+            from forj.drivers.redis.transport import nonblocking
+            from forj.worker.fetching import consumer
+            consumer._POLL_INTERVAL = nonblocking._HEARTBEAT_INTERVAL = 3_600
         """
         return self.start_patched(dedent(never) + patch, "worker", env={"QUEUE_LEASE": "1h"})
 

@@ -6,7 +6,8 @@ from markdown_it import MarkdownIt
 
 from tests.support.projects import REPOSITORY
 
-PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").rglob("*.md"))]
+PAGES = [REPOSITORY / "README.md", REPOSITORY / "CONTRIBUTING.md"]
+PAGES += sorted((REPOSITORY / "docs").rglob("*.md"))
 
 
 class Block(NamedTuple):
@@ -24,6 +25,10 @@ def blocks_of(page):
     ]
 
 
+def page_named(name):
+    (page,) = (page for page in PAGES if page.name == name)
+    return page
+
+
 def python_of(name):
-    blocks = blocks_of(REPOSITORY / "docs" / name)
-    return [block.text for block in blocks if block.language == "python"]
+    return [block.text for block in blocks_of(page_named(name)) if block.language == "python"]

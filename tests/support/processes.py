@@ -1,6 +1,16 @@
-"""What the system says of a process that the test did not start itself."""
+"""Watching and freezing processes."""
 
+import os
+import signal
 import subprocess
+
+
+def freeze(child):
+    """A signal only asks, and threads run on for a while, so this waits until all have stopped."""
+    child.send_signal(signal.SIGSTOP)
+    if child.returncode is None:
+        _, status = os.waitpid(child.pid, os.WUNTRACED)
+        assert os.WIFSTOPPED(status), f"{child.args} ended instead"
 
 
 def _ps(pid, field):
@@ -10,10 +20,6 @@ def _ps(pid, field):
 
 def has_ended(pid):
     return _ps(pid, "state")[:1] in ("", "Z")
-
-
-def is_frozen(pid):
-    return _ps(pid, "state").startswith("T")
 
 
 def resident_bytes(pid):

@@ -9,9 +9,10 @@ from contextlib import suppress
 from pathlib import Path
 from textwrap import dedent
 
+from forj.codegen.config.reader import load_project
+from forj.codegen.emit.writing import write_changes
 from forj.codegen.generate import plan
-from forj.codegen.project import load_project
-from forj.codegen.writing import write_changes
+from tests.support.processes import freeze
 from tests.support.waiting import wait_until
 
 REPOSITORY = Path(__file__).resolve().parents[2]
@@ -42,6 +43,12 @@ class Process:
 
     def send(self, number):
         self.popen.send_signal(number)
+
+    def freeze(self):
+        freeze(self.popen)
+
+    def thaw(self):
+        self.send(signal.SIGCONT)
 
     def exit_status(self):
         wait_until(lambda: self.popen.poll() is not None, lambda: f"an exit after:\n{self.log}")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from tests.support.processes import freeze
 from tests.support.waiting import wait_until
 
 # Where install_servers.sh puts what the system has no package for.
@@ -19,9 +21,12 @@ _OWN_PROGRAMS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache",
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It is left in TIME_WAIT, so a server may take it, but no parallel test is given it too."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        with socket.create_connection(address):
+            listener.accept()[0].close()
+        return address[1]
 
 
 def require_program(name):
@@ -52,6 +57,12 @@ class RedisServer:
     def kill(self):
         self.process.kill()
         self.process.wait()
+
+    def freeze(self):
+        freeze(self.process)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def _answers(self):
         try:

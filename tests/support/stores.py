@@ -10,7 +10,5 @@ def on_stores(*names):
 
 
 on_durable_stores = on_stores("sqlite", "redis", "postgres")
-# For slow tests of what lies above the drivers. Postgres shares SQLite's state machine.
-on_both_machines = on_stores("sqlite", "redis")
 on_every_store = on_stores("memory", "sqlite", "redis", "postgres")
 on_every_engine = on_stores("memory", "sqlite", "redis", "cluster", "valkey", "postgres")

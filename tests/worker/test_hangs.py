@@ -1,4 +1,4 @@
-"""Handlers that hang, and parts of the worker that die."""
+"""Handlers that hang, and background tasks of the worker that die."""
 
 import pytest
 
@@ -7,6 +7,7 @@ from tests.support.waiting import wait_until
 
 BREAK = """
     from forj.drivers.sql.driver import SqlDriver
+    from forj.drivers.sql.job_queue import SqlJobQueue
     from forj.worker.watchdog import Watchdog
 
     def die(*arguments):
@@ -41,21 +42,21 @@ def test_a_loop_that_is_stuck_past_a_timeout_fails_only_the_offender(lab, step):
 
 
 @pytest.mark.parametrize(
-    ("part", "target", "error"),
+    ("task", "target", "error"),
     [
-        ("slots", "SqlDriver.trim", "RuntimeError"),
-        ("slots", "SqlDriver.trim", "SystemExit"),
-        ("leases", "SqlDriver.renew", "RuntimeError"),
+        ("slots", "SqlJobQueue.trim", "RuntimeError"),
+        ("slots", "SqlJobQueue.trim", "SystemExit"),
+        ("leases", "SqlJobQueue.renew", "RuntimeError"),
         ("listener", "SqlDriver.listen", "SystemExit"),
         ("watchdog", "Watchdog.watch", "RuntimeError"),
     ],
 )
-def test_a_worker_that_loses_a_part_exits(lab, step, part, target, error):
+def test_a_worker_that_loses_a_background_task_exits(lab, step, task, target, error):
     handle = lab.jobs.step_async.dispatch(step(gate="never"))
     patch = BREAK.format(target=target, error=error)
     worker = lab.start_patched(patch, "worker", env={"QUEUE_SHUTDOWN_TIMEOUT": "0"})
     assert (worker.exit_status(), handle.status()) == (1, Status.Waiting)
-    assert f'part "{part}" has died: {error}: a bug' in worker.log
+    assert f'background task "{task}" has died: {error}: a bug' in worker.log
 
 
 @pytest.mark.parametrize("prefix", ["forj-slots", ""])

@@ -25,7 +25,16 @@ def harness(
     connection: Connection | runtime.Unset = runtime.UNSET,
     mailer: Mailer | runtime.Unset = runtime.UNSET,
 ) -> Harness:
-    """For `with` or `async with`. Each keyword replaces the provider of that name."""
+    """Send the app's jobs to a private store, and run them when the test says so.
+
+        with harness() as test:  # or `async with`, and `await test.adrain()`
+            sign_up("new@example.com")  # code that dispatches with any client
+            assert test.dispatched(test.jobs.emails_welcome)
+            test.drain()  # runs every job that is due, and raises the first error
+
+    Each keyword argument replaces the provider of that name with a value. The clock
+    stands still until `test.advance()` or `test.drain(over=...)` moves it.
+    """
 
     def new_providers(scope: runtime.AsyncScope) -> Providers:
         return Providers(

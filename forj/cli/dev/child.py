@@ -10,10 +10,13 @@ _ESCALATION = (signal.SIGTERM, signal.SIGTERM, signal.SIGKILL)
 
 
 class Child:
+    """A running `bin/app run`."""
+
     def __init__(self, command: list[str], environment: dict[str, str]) -> None:
         # In a session of its own, or the terminal's Ctrl-C would be a second signal to it.
         self._process = subprocess.Popen(command, env=environment, start_new_session=True)
-        # Even if this process is killed outright, the pipe closes and the app is stopped.
+        # This shell waits for its stdin to close, and then stops the app. So the app ends even if
+        # `forj dev` is killed outright.
         self._guard = subprocess.Popen(
             ["/bin/sh", "-c", f"read -r _; kill {self._process.pid}"],
             stdin=subprocess.PIPE,
@@ -29,7 +32,7 @@ class Child:
             self._signals_sent += 1
 
     def wait(self, timeout: float) -> int | None:
-        """The exit status, once there is one. What its handlers left running ends with it."""
+        """The exit status, or None if it still runs. Any process that it left behind is killed."""
         try:
             status = self._process.wait(timeout)
         except subprocess.TimeoutExpired:

@@ -8,18 +8,21 @@ from pathlib import Path
 from forj.cli.dev.child import Child
 from forj.cli.dev.watcher import Watcher
 from forj.cli.output import tell
+from forj.codegen.config.project import Project
+from forj.codegen.config.reader import read_project
 from forj.codegen.diagnostics import BuildFailed, Diagnostics
+from forj.codegen.emit.writing import remove_bytecode, write_changes
 from forj.codegen.generate import pending_changes
 from forj.codegen.launch import app_command, app_environment
-from forj.codegen.project import Project, read_project
-from forj.codegen.symbols import Resolver
-from forj.codegen.writing import write_changes
+from forj.codegen.resolve.symbols import Resolver
 from forj.core.errors import ConfigError, ForjError
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class DevLoop:
+    """Keeps one app running. After a save that does not generate, the old process runs on."""
+
     def __init__(self, root: Path, app: str | None, flags: Sequence[str]) -> None:
         self._root, self._app, self._flags = root, app, flags
         self._watcher = Watcher(root, app)
@@ -28,7 +31,7 @@ class DevLoop:
         self._stop_requests = 0
 
     def run(self) -> int:
-        """Until a signal. Returns the exit status."""
+        """Run until a signal comes, and return the exit status."""
         for number in _STOP_SIGNALS:
             signal.signal(number, self._request_stop)
         try:
@@ -44,7 +47,8 @@ class DevLoop:
 
     def _step(self) -> None:
         changed = self._watcher.changes()
-        if self._child and (status := self._child.wait(0)) is not None:
+        status = self._child.wait(0) if self._child else None
+        if status is not None:
             self._child = None
             how = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
             _say(f"the app {how}; waiting for a change")
@@ -62,7 +66,7 @@ class DevLoop:
             command = app_command(project, app, "run", *self._flags)
         except (BuildFailed, ForjError, OSError) as error:
             if isinstance(error, ConfigError) and not self._edited:
-                raise  # a wrong --app, which no edit will mend
+                raise  # a wrong --app, which no edit will fix
             tell(error.report() if isinstance(error, BuildFailed) else f"error: {error}")
             _say(f"{'the old worker keeps running; ' if self._child else ''}waiting for a change")
             return
@@ -73,7 +77,8 @@ class DevLoop:
             self._child = Child(command, app_environment())
 
     def _generate(self, project: Project) -> None:
-        # The generator skips modules that declare nothing, but the app may import them.
+        # Parse every edited file first. The generator lets a syntax error pass in a module that
+        # declares nothing, but the app may import that module.
         diagnostics, resolver = Diagnostics(), Resolver(project)
         for path in self._edited & self._watcher.modules.keys():
             with diagnostics.catching():
@@ -85,14 +90,15 @@ class DevLoop:
             _say(f"wrote {change.shown_path}")
 
     def _forget_edits(self) -> None:
-        # Bytecode is trusted by size and whole seconds, which two quick saves can share.
         for path in self._edited:
-            for bytecode in path.parent.glob(f"__pycache__/{path.stem}.*.pyc"):
-                bytecode.unlink(missing_ok=True)
+            remove_bytecode(path)
         self._edited.clear()
 
     def _stop_child(self) -> int:
-        """A restart's signal counts as the first, so a Ctrl-C meanwhile lets the drain go on."""
+        """Stop the app, more forcefully with each Ctrl-C, and return its exit status.
+
+        The first Ctrl-C during a restart sends nothing more, since the app is already draining.
+        """
         status, is_announced = None, False
         while self._child and status is None:
             self._child.stop(urgency=max(1, self._stop_requests))

@@ -6,21 +6,23 @@ from pathlib import Path
 
 import watchfiles
 
+from forj.codegen.config.project import PYPROJECT, Project
+from forj.codegen.config.reader import read_project
 from forj.codegen.diagnostics import BuildFailed, Diagnostics
-from forj.codegen.project import PYPROJECT, Project, read_project
-from forj.codegen.sources import scanned_files
+from forj.codegen.source.files import scanned_files
 from forj.core.errors import ConfigError
 
 _TICK_MS = 200
 
-_Stamps = dict[Path, tuple[int, int, int]]
+_Stamps = dict[Path, tuple[int, int, int]]  # each file's inode, modification time and size
 
 
 class Watcher:
-    """Events only say when to look; the scanner's list of files says what counts.
+    """Watches an app's packages, pyproject.toml and .env.
 
-    So the wiring, data and editors' leftovers restart nothing, and no save falls between two
-    watches. The root is not watched, because it may hold a whole virtual environment.
+    An event from the file system only prompts a look: what counts is whether a scanned file's stamp
+    has changed. So generated files, data and editors' backups restart nothing, and no save is
+    missed. The project's root is not watched, since it may hold a whole virtual environment.
     """
 
     def __init__(self, root: Path, app: str | None) -> None:
@@ -42,11 +44,12 @@ class Watcher:
         return {path for path, _ in before.items() ^ self._stamps.items()}
 
     def _wait(self) -> bool:
+        """Wait briefly for an event. Returns whether the files should be looked at."""
         if self._project is None:
             self._load()
         apps = self._project.apps if self._project else ()
         packages = _stamp(folder for app in apps for folder in app.packages.values())
-        # By inode, since a checkout may replace a folder, and its watch ends with it.
+        # Compare inodes too: a git checkout may replace a folder, which ends the watch on it.
         folders = {folder: inode for folder, (inode, _, _) in packages.items()}
         is_new = folders != self._folders
         if is_new:
@@ -66,7 +69,7 @@ class Watcher:
             return True
 
     def _load(self) -> None:
-        with suppress(BuildFailed, ConfigError):  # the last good one serves until it is mended
+        with suppress(BuildFailed, ConfigError):  # keep the last good configuration
             self._project = read_project(self._root).select(self._app)
 
     def _find_modules(self) -> None:

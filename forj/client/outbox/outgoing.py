@@ -10,21 +10,26 @@ from itertools import groupby
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from forj.client.batches import Batch, BatchHandle, SyncBatch, SyncBatchHandle
-from forj.client.chains import Chain, SyncChain
-from forj.client.dispatch import new_job
-from forj.client.handles import BaseHandle, Handle, SyncHandle
-from forj.client.options import Terms
-from forj.client.outbox.courier import Courier
-from forj.client.outbox.parcels import BatchPlan, Parcel
-from forj.client.outbox.table import PAGE, Row, now
+from forj.client.dispatch import in_chunks, new_job
+from forj.client.handles import Handle, SyncHandle
+from forj.client.hooks import announce
+from forj.client.kinds import JobKind
+from forj.client.options import ResolvedOptions
+from forj.client.outbox.entries import BatchPlan, OutboxEntry
+from forj.client.outbox.sender import Sender
+from forj.client.outbox.table import PAGE_SIZE, Row
 from forj.client.steps import Step
-from forj.client.tracing import is_tracing
+from forj.client.tracing import send_span, with_trace_context
+from forj.client.workflows.batch_handles import BatchHandle, SyncBatchHandle
+from forj.client.workflows.batches import Batch, SyncBatch
+from forj.client.workflows.chain_handles import ChainHandle, SyncChainHandle
+from forj.client.workflows.chains import Chain, SyncChain
+from forj.core.durations import now_millis
 from forj.core.errors import InvalidOption, Outage
 from forj.core.manifest import App
 from forj.core.outcomes import describe
 from forj.core.quoting import quoted
-from forj.drivers.protocol import STEP, NewJob
+from forj.drivers.protocol.jobs import NewJob
 from forj.queues.manager import QueueManager
 from forj.queues.store import Store
 
@@ -32,9 +37,9 @@ log = logging.getLogger("forj")
 
 _ROW_BYTES = 256 * 2**10  # the payload bytes at which a row of a batch is full
 
-# When a producer last found each store away. Django has a callback for each call, and a
-# transaction that made many must not wait for a silent store in every one.
-_found_away_at: "WeakKeyDictionary[Store, int]" = WeakKeyDictionary()
+# When this process last found each store down. Django runs a callback for each `on_commit` call,
+# and a transaction that made many must not wait out the store's timeout in every one.
+_found_down_at: "WeakKeyDictionary[Store, int]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +47,7 @@ class Outgoing:
     """What one call of `on_commit` is to dispatch."""
 
     manager: QueueManager
-    parcels: list[Parcel]
+    entries: list[OutboxEntry]
     handle: Any
 
     @property
@@ -50,15 +55,15 @@ class Outgoing:
         return self.manager.settings.app
 
     def rows(self) -> list[Row]:
-        return [parcel.to_row(self.app.name) for parcel in self.parcels]
+        return [entry.to_row(self.app.name) for entry in self.entries]
 
     def dispatch(self) -> None:
-        """Send it with no table behind it, and so raise if that fails."""
+        """Send it without the outbox table. Nothing would send it later, so a failure raises."""
 
-        def fail(parcel: Parcel, error: Exception) -> None:
+        def fail(entry: OutboxEntry, error: Exception) -> None:
             raise error
 
-        _send(Courier(self.manager, fail), [self], self.parcels)
+        _send(Sender(self.manager, fail), [self], self.entries)
 
 
 def prepare(work: object, *, is_async: bool) -> Outgoing:
@@ -66,7 +71,9 @@ def prepare(work: object, *, is_async: bool) -> Outgoing:
     if isinstance(work, Step):
         return _prepare_step(work, is_async)
     if isinstance(work, Chain | SyncChain):
-        return _prepare_chain(work, is_async)
+        first, plan = work._plan()
+        handle_class = ChainHandle if is_async else SyncChainHandle
+        return _one_job(work._first._kind, first, handle_class(plan, work._kind_named))
     if isinstance(work, Batch | SyncBatch):
         return _prepare_batch(work, is_async)
     raise InvalidOption(
@@ -77,59 +84,49 @@ def prepare(work: object, *, is_async: bool) -> Outgoing:
 
 def _prepare_step(step: Step[Any], is_async: bool) -> Outgoing:
     kind, draft = step._kind, step._job
-    # Made anew, because a step ignores `unique` and this job belongs to no chain or batch.
-    terms = Terms(draft.header, draft.priority, draft.delay, draft.at)
-    job = new_job(kind, terms, kind.types.payload.decode(draft.payload))
+    # Made anew, since a step ignores `unique` and `debounce`, and this is in no chain or batch.
+    resolved = ResolvedOptions(draft.header, draft.priority, draft.delay, draft.at)
+    job = new_job(kind, resolved, kind.types.payload.decode(draft.payload))
     handle_class = Handle if is_async else SyncHandle
-    handle: BaseHandle[Any] = handle_class(kind, kind.queue(), job.id)
-    return Outgoing(kind.manager(), [Parcel(kind.spec.queue, _stamped([job]))], handle)
+    return _one_job(kind, job, handle_class(kind, kind.queue(), job.id))
 
 
-def _prepare_chain(chain: Chain[Any] | SyncChain[Any], is_async: bool) -> Outgoing:
-    plan = chain._plan()
-    kind = plan.kinds[0]
-    handle = plan.handle() if is_async else plan.sync_handle()
-    return Outgoing(kind.manager(), [Parcel(kind.spec.queue, _stamped([plan.first]))], handle)
+def _one_job(kind: JobKind, job: NewJob, handle: object) -> Outgoing:
+    entry = OutboxEntry(kind.spec.queue, _stamped(announce(kind, [job])))
+    return Outgoing(kind.manager(), [entry], handle)
 
 
 def _prepare_batch(batch: Batch | SyncBatch, is_async: bool) -> Outgoing:
-    tally, follow_ups, members = batch._plan()
+    record, follow_ups, outline, members = batch._plan()
     by_queue: dict[str, list[NewJob]] = {}
-    for kind, job in members:
-        by_queue.setdefault(kind.spec.queue, []).append(job)
-    plan = BatchPlan(tally.home, tally.id, sum(map(len, by_queue.values())), follow_ups)
-    parcels = [
-        Parcel(queue, share, plan)
+    for kind, job, own in members:
+        outline = outline.merged(own)
+        by_queue.setdefault(kind.spec.queue, []).extend(announce(kind, [job]))
+    total = sum(map(len, by_queue.values()))
+    plan = BatchPlan(record.home.name, record.key, total, follow_ups, outline)
+    entries = [
+        OutboxEntry(queue, chunk, plan)
         for queue, jobs in by_queue.items()
-        for share in _in_rows(_stamped(jobs))
+        for chunk in in_chunks(_stamped(jobs), _ROW_BYTES)
     ]
-    handle = BatchHandle(tally) if is_async else SyncBatchHandle(tally)
-    return Outgoing(batch._manager(), parcels or [Parcel(tally.home, [], plan)], handle)
+    handle_class = BatchHandle if is_async else SyncBatchHandle
+    handle = handle_class(record, batch._kind_named)
+    return Outgoing(batch._manager(), entries or [OutboxEntry(plan.home, [], plan)], handle)
 
 
 def _stamped(jobs: list[NewJob]) -> list[NewJob]:
-    """A nonce keeps an id taken for the whole retention, which is what makes a resend harmless."""
+    """Add a nonce to the jobs, as a dispatch with `id=` does.
+
+    The store then keeps their ids taken for the whole retention, which makes a resend harmless.
+    """
     nonce = os.urandom(6).hex()
     jobs = [job._replace(header=replace(job.header, nonce=nonce)) for job in jobs]
-    if not is_tracing():
-        return jobs
-    from forj.client.spans import with_current_context
-
-    return with_current_context(jobs)  # in case a worker sends them
-
-
-def _in_rows(jobs: list[NewJob]) -> Iterator[list[NewJob]]:
-    start, size = 0, 0
-    for end, job in enumerate(jobs, 1):
-        size += len(job.payload)
-        if end - start == STEP or size >= _ROW_BYTES or end == len(jobs):
-            yield jobs[start:end]
-            start, size = end, 0
+    return with_trace_context(jobs)  # in case a worker sends them
 
 
 def id_pages(ids: Sequence[str]) -> Iterator[Sequence[str]]:
     """Databases limit the parameters of one statement."""
-    return (ids[start : start + PAGE] for start in range(0, len(ids), PAGE))
+    return (ids[start : start + PAGE_SIZE] for start in range(0, len(ids), PAGE_SIZE))
 
 
 def send_committed(calls: Sequence[Outgoing], committed: Iterable[str]) -> list[str]:
@@ -138,55 +135,46 @@ def send_committed(calls: Sequence[Outgoing], committed: Iterable[str]) -> list[
     `committed` is read back from the table, because a library's commit hook cannot see every
     rollback: not that of a savepoint in plain SQL, nor of a transaction that Postgres aborted.
     """
-    wanted, sent = set(committed), list[str]()
+    wanted = set(committed)
+    sent: list[str] = []
     problems: Counter[str] = Counter()
 
-    def note(parcel: Parcel, error: Exception) -> None:
-        problems[describe(error)] += len(parcel.jobs)
+    def count_problem(entry: OutboxEntry, error: Exception) -> None:
+        problems[describe(error)] += len(entry.jobs)
 
     for manager, group in groupby(calls, lambda call: call.manager):
-        own, courier = list(group), Courier(manager, note)
-        parcels = [parcel for call in own for parcel in call.parcels if parcel.id in wanted]
-        sent += _send_unless_away(manager, courier, own, parcels)
+        own, sender = list(group), Sender(manager, count_problem)
+        entries = [entry for call in own for entry in call.entries if entry.id in wanted]
+        known_down = _found_down_since_written(manager, entries)
+        for store in known_down:
+            sender.outages[store] = Outage(f"{store.url} was unavailable just now")
+        sent += _send(sender, own, entries)
+        _found_down_at.update(dict.fromkeys(sender.outages.keys() - known_down, now_millis()))
     for problem, count in problems.items():
         log.warning("%d job(s) stay in the outbox, for a worker to send: %s", count, problem)
     return sent
 
 
-def _send_unless_away(
-    manager: QueueManager, courier: Courier, calls: list[Outgoing], parcels: list[Parcel]
-) -> list[str]:
-    written_at = min((parcel.written_at for parcel in parcels), default=0)
-    stores = {manager.queue(parcel.queue).store for parcel in parcels}
-    known = {store for store in stores if _found_away_at.get(store, 0) > written_at}
-    courier.away |= {store: Outage(f"{store.url} was unavailable just now") for store in known}
-    sent = _send(courier, calls, parcels)
-    _found_away_at.update(dict.fromkeys(courier.away.keys() - known, now()))
-    return sent
+def _found_down_since_written(manager: QueueManager, entries: list[OutboxEntry]) -> set[Store]:
+    written_at = min((entry.written_at for entry in entries), default=0)
+    stores = {manager.queue(entry.queue).store for entry in entries}
+    return {store for store in stores if _found_down_at.get(store, 0) > written_at}
 
 
-def _send(courier: Courier, calls: list[Outgoing], parcels: list[Parcel]) -> list[str]:
+def _send(sender: Sender, calls: list[Outgoing], entries: list[OutboxEntry]) -> list[str]:
+    """Returns the ids of the entries that were sent, and points duplicates' handles at the
+    jobs that were already stored.
+    """
     sent: list[str] = []
-    for name, group in groupby(parcels, lambda parcel: parcel.queue):
-        with _traced(calls[0].manager, name, list(group)) as traced:
-            sent += [parcel.id for parcel in courier.send(traced)]
-    for handle in (call.handle for call in calls):
-        if twin := courier.twins.get(handle.id):
-            handle.id, handle.duplicate = twin, True
+    for queue, group in groupby(entries, lambda entry: entry.queue):
+        own = list(group)
+        with send_span(queue, [job for entry in own for job in entry.jobs]):
+            traced = [replace(entry, jobs=with_trace_context(entry.jobs)) for entry in own]
+            sent += [entry.id for entry in sender.send(traced)]
+    for call in calls:
+        if existing := sender.duplicates.get(call.handle.id):
+            call.handle.id, call.handle.duplicate = existing, True
     return sent
-
-
-@contextmanager
-def _traced(manager: QueueManager, queue: str, parcels: list[Parcel]) -> Iterator[list[Parcel]]:
-    """The span of a dispatch. It yields the parcels with its context in their jobs."""
-    jobs = [job for parcel in parcels for job in parcel.jobs]
-    if not is_tracing() or not jobs:
-        yield parcels
-        return
-    from forj.client.spans import sending, with_current_context
-
-    with sending(manager.queue(queue), jobs):
-        yield [replace(parcel, jobs=with_current_context(parcel.jobs)) for parcel in parcels]
 
 
 @contextmanager

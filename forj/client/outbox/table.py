@@ -1,6 +1,5 @@
 """The outbox table, as each database library presents it. Times are milliseconds."""
 
-import time
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
@@ -8,8 +7,8 @@ TABLE_NAME = "forj_outbox"
 ID_LENGTH = 32
 NAME_LENGTH = 255
 
-PAGE = 50  # the most rows that one statement names
-HOLD = 5_000  # for how long sweeps leave a row to its producer, or to the worker that claimed it
+PAGE_SIZE = 50  # the most rows that one statement names
+HOLD = 5_000  # sweeps leave a row alone for this long after it is written or claimed
 
 
 class Row(NamedTuple):
@@ -47,7 +46,7 @@ class Table(Protocol):
         """Count the rows of each app and queue."""
 
     def free_ids(self, app: str, queue: str, after: str, held: Period) -> list[str]:
-        """The next PAGE ids, in order, of a queue's rows that are not held."""
+        """The next PAGE_SIZE ids, in order, of a queue's rows that are not held."""
 
     def claim(self, ids: Sequence[str], held: Period, until: int) -> list[Row]:
         """Hold those of these rows that are still not held, and return them in order."""
@@ -60,7 +59,3 @@ class Table(Protocol):
 
     def close(self) -> None:
         """Let go of the calling thread's connection. The table reconnects if it is used again."""
-
-
-def now() -> int:
-    return time.time_ns() // 1_000_000

@@ -1,30 +1,35 @@
-"""The changes since a lock after which a stored job could no longer run, or be read."""
+"""Finds the breaking changes: those after which a stored job could not run, or not be read."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
+from forj.codegen.config.project import PYPROJECT
 from forj.codegen.diagnostics import Diagnostic, Site
-from forj.codegen.layout import literal
+from forj.codegen.literals import literal
 from forj.codegen.lock.compatibility import mismatches
-from forj.codegen.lock.file import LOCK_FILE, Lock, LockedApp, LockedJob
-from forj.codegen.project import PYPROJECT
+from forj.codegen.lock.values import Schema
+from forj.codegen.lock.workflows import workflow_changes
+from forj.codegen.source.lock_file import LOCK_FILE, Lock, LockedApp, LockedJob
 from forj.core.text import nearest
 
-Sites = Mapping[tuple[str, str], Site]  # by app and job name
+Sites = Mapping[tuple[str, ...], Site]  # by app and job name; a step's also by its label
+
+_NO_PAYLOAD = {"type": "null"}
 
 
 @dataclass(frozen=True)
 class Break:
+    """One breaking change, and how to avoid it."""
+
     accepted_as: tuple[str, ...]  # the names for `--accept`, the likeliest first
     site: Site
     problem: str
     fix: str
+    when: str = "no such job is stored"  # it may be accepted
 
     def diagnostic(self) -> Diagnostic:
-        accept = f"once no such job is stored, run `forj lock --accept {self.accepted_as[0]}`"
-        return Diagnostic(
-            self.site, "breaking-change", self.problem, help=f"{self.fix}; or, {accept}"
-        )
+        accept = f"once {self.when}, run `forj lock --accept {self.accepted_as[0]}`"
+        return Diagnostic(self.site, "breaking-change", self.problem, f"{self.fix}; or, {accept}")
 
 
 def find_breaks(locked: Lock, current: Lock, sites: Sites) -> Iterator[Break]:
@@ -63,25 +68,61 @@ def _gone_queues(old: LockedApp, new: LockedApp) -> Iterator[Break]:
 
 
 def _changed_jobs(old: LockedApp, new: LockedApp, sites: Sites) -> Iterator[Break]:
-    heirs = {alias: name for name, job in new.jobs.items() for alias in (name, *job.aliases)}
+    current_names = new.current_names
     added = [name for name in new.jobs if name not in old.jobs]
     for name, job in old.jobs.items():
         # Jobs from before a rename may still wait under an alias.
-        if gone := [stored_as for stored_as in (name, *job.aliases) if stored_as not in heirs]:
-            successor = heirs.get(name) or _likely_successor(name, job, added, new)
+        if gone := [
+            stored_as for stored_as in (name, *job.aliases) if stored_as not in current_names
+        ]:
+            successor = current_names.get(name) or _likely_successor(name, job, added, new)
             site = sites[new.name, successor] if successor else Site(LOCK_FILE)
             aliases = [*new.jobs[successor].aliases, *gone] if successor else gone
             for stored_as in gone:
                 yield _gone_job(stored_as, name, successor, aliases, site)
-        for heir in dict.fromkeys(heirs[n] for n in (name, *job.aliases) if n in heirs):
+        for current in dict.fromkeys(
+            current_names[n] for n in (name, *job.aliases) if n in current_names
+        ):
+            yield from _changed_results(name, job, current, new, sites)
             for role in ("payload", "result"):
-                for path, problem, fix in mismatches(vars(job)[role], vars(new.jobs[heir])[role]):
+                stored, read = vars(job)[role], vars(new.jobs[current])[role]
+                if role == "payload":
+                    stored = as_payload_is_read(stored, read)
+                for path, problem, fix in mismatches(stored, read):
                     harm = "could not run" if role == "payload" else "could not be read"
                     problem = f'stored "{name}" jobs {harm}: {role}{path} {problem}'
-                    yield Break((name, heir), sites[new.name, heir], problem, fix)
+                    yield Break((name, current), sites[new.name, current], problem, fix)
+            if job.workflow:
+                changes = workflow_changes(job.workflow, new.jobs[current].workflow, old, new)
+                for problem, fix, label in changes:
+                    site = sites.get((new.name, current, label), sites[new.name, current])
+                    problem = f'stored "{name}" workflows could not go on: {problem}'
+                    yield Break((name, current), site, problem, fix, "`queue:verify` passes")
+
+
+def as_payload_is_read(stored: Schema, read: Schema) -> Schema:
+    """`PayloadCodec` reads no payload as a record with no fields."""
+    return {"type": "object"} if stored == _NO_PAYLOAD and "properties" in read else stored
+
+
+def _changed_results(
+    name: str, job: LockedJob, current: str, new: LockedApp, sites: Sites
+) -> Iterator[Break]:
+    """A job's `forj.Results` must still read what the members of stored batches have returned."""
+    read, site = new.jobs[current].results, sites[new.name, current]
+    if read is None:
+        return
+    if job.results is None:
+        problem = f'"{current}" now takes forj.Results, which stored "{name}" jobs may not have'
+        yield Break((name, current), site, problem, "give the handler that takes them a new name")
+        return
+    for path, problem, fix in mismatches(job.results, read):
+        problem = f'stored "{name}" jobs could not read their batch: results{path} {problem}'
+        yield Break((name, current), site, problem, fix)
 
 
 def _likely_successor(name: str, job: LockedJob, added: list[str], new: LockedApp) -> str | None:
+    """The new job that a vanished one was probably renamed to."""
     alike = [other for other in added if new.jobs[other].payload == job.payload]
     return alike[0] if len(alike) == 1 else nearest(name, alike or added)
 
@@ -91,7 +132,9 @@ def _gone_job(
 ) -> Break:
     what = "job" if stored_as == name else "alias"
     problem = f'the {what} "{stored_as}" is gone, so stored jobs of that name would never run'
-    heir = f'"{successor}"' if successor else "its successor"
-    listed = ", ".join(map(literal, aliases)) + "," * (len(aliases) == 1)
-    fix = f"if it was renamed, add aliases=({listed}) to {heir}"
+    current = f'"{successor}"' if successor else "its successor"
+    listed = ", ".join(map(literal, aliases))
+    if len(aliases) == 1:
+        listed += ","
+    fix = f"if it was renamed, add aliases=({listed}) to {current}"
     return Break((stored_as, name), site, problem, fix)

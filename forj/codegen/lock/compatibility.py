@@ -4,21 +4,25 @@ from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
-from forj.codegen.layout import literal
+from forj.codegen.literals import literal
 from forj.codegen.lock.values import Schema, describe, is_same_kind, of_constant, tightened_rules
 from forj.core.text import nearest
 
 _MOST_REPORTED = 20
+_UNTAG = "take discriminator= off the union until the old jobs have drained"
 _KEEP = "accept the old values too, or convert them in a validator and accept the change"
 
 
 class Mismatch(NamedTuple):
+    """A place where an old value may not fit the new schema."""
+
     path: str  # such as ".items[].price"
     problem: str
     fix: str = _KEEP
 
 
 def mismatches(old: Schema, new: Schema) -> list[Mismatch]:
+    """Empty if the change from `old` to `new` is safe."""
     if old == new:
         return []
     # Inside a recursive model, a pair that is still being compared is taken to fit. If it then
@@ -34,6 +38,8 @@ def mismatches(old: Schema, new: Schema) -> list[Mismatch]:
 
 
 class _Comparison:
+    """Compares two JSON schemas, and remembers each pair of parts so as to compare it once."""
+
     def __init__(self, old_definitions: Schema, new_definitions: Schema) -> None:
         self.fitting: set[tuple[str, str]] = set()
         self.failures: dict[tuple[str, str], list[Mismatch]] = {}
@@ -50,13 +56,14 @@ class _Comparison:
     def _compare(self, old: Schema, new: Schema) -> Iterator[Mismatch]:
         before = list(_alternatives(old, self._old_definitions))
         after = list(_alternatives(new, self._new_definitions))
-        if any("type" not in choice for choice in after):
+        if any("type" not in choice for choice in after):  # the new schema takes anything
             return
         for member in before:
             candidates = [choice for choice in after if is_same_kind(member, choice)]
             trials = [list(self._compare_members(member, choice)) for choice in candidates]
-            if not all(trials):
+            if not all(trials):  # some candidate has no mismatch
                 continue
+            # Report the details only if it is clear which candidate has replaced this member.
             titles = [choice.get("title") for choice in candidates]
             if member.get("title") and member["title"] in titles:
                 yield from trials[titles.index(member["title"])]
@@ -94,10 +101,8 @@ class _Comparison:
     def _compare_objects(self, old: Schema, new: Schema) -> Iterator[Mismatch]:
         stored, fields = old.get("properties", {}), new.get("properties", {})
         # A model that ignores extras stores none.
-        old_extras, new_extras = (
-            old.get("additionalProperties", False),
-            new.get("additionalProperties"),
-        )
+        old_extras = old.get("additionalProperties", False)
+        new_extras = new.get("additionalProperties")
         unread = set(stored)
         for name, field in fields.items():
             key = next((k for k in (*field.get("aliases", ()), name) if k in stored), None)
@@ -107,15 +112,12 @@ class _Comparison:
                 yield from self.compare(stored[key], field, f".{name}")
                 if is_required and key not in old.get("required", ()):
                     yield Mismatch(f".{name}", "is now required", "keep its default")
-            elif name == new.get("discriminator"):
-                # pydantic needs a tag in the input, and allows it no second name.
-                fix = "take discriminator= off the union until the old jobs have drained"
-                if is_required:
-                    fix = f"{fix}, and {_new_field_fix(name, stored, fields)}"
-                yield Mismatch(f".{name}", "is a new required field", fix)
-            elif is_required:
-                fix = _new_field_fix(name, stored, fields)
-                yield Mismatch(f".{name}", "is a new required field", fix)
+            elif is_required or name == new.get("discriminator"):
+                fixes = [_new_field_fix(name, stored, fields)] if is_required else []
+                # pydantic needs a union's tag in the input, even if it has a default or an alias.
+                if name == new.get("discriminator"):
+                    fixes.insert(0, _UNTAG)
+                yield Mismatch(f".{name}", "is a new required field", ", and ".join(fixes))
             elif "keys" in old:
                 yield from self.compare(old_extras, field, f".{name}")
 
@@ -138,7 +140,10 @@ class _Comparison:
 
 
 def _new_field_fix(name: str, stored: Schema, fields: Schema) -> str:
-    """The new name must be among the choices, or the class's own constructor would refuse it."""
+    """Advice for a new required field, which may be an old one that was renamed.
+
+    The aliases that it suggests include the new name, or the class's constructor would refuse that.
+    """
     read = {key for own, field in fields.items() for key in (own, *field.get("aliases", ()))}
     gone = [key for key in stored if key not in read]
     old = gone[0] if len(gone) == 1 else nearest(name, gone) or "old_name"
@@ -163,7 +168,7 @@ def _alternatives(
         for choice in choices:
             yield from _alternatives(choice | rest, definitions, seen)
     elif "const" in schema or "enum" in schema:
-        yield from map(of_constant, schema["enum"] if "enum" in schema else [schema["const"]])
+        yield from map(of_constant, schema.get("enum", [schema.get("const")]))
     elif schema.get("type") in ("boolean", "null"):
         yield from map(of_constant, [True, False] if schema["type"] == "boolean" else [None])
     else:

@@ -18,6 +18,7 @@ _READS = {
 }
 _LEAST_COUNTS = ("minLength", "minItems", "minProperties")
 _MOST_COUNTS = ("maxLength", "maxItems", "maxProperties", "maxDigits", "maxDecimalPlaces")
+_BOUNDS = ("minimum", "exclusiveMinimum", "maximum", "exclusiveMaximum")  # lower, then upper
 _EXACT_RULES = ("timeZone", "relativeToNow", "finite", "contentMediaType")
 _TYPE_NAMES = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array"}
 
@@ -39,13 +40,11 @@ def describe(schema: Schema) -> str:
 
 
 def is_same_kind(old: Schema, new: Schema) -> bool:
+    """Whether the new type and format can read the old, leaving rules such as bounds aside."""
     if "const" in new:
         return "const" in old and (old["type"], old["const"]) == (new["type"], new["const"])
-    kinds, old_format, new_format = (
-        (old.get("type"), new.get("type")),
-        old.get("format"),
-        new.get("format"),
-    )
+    kinds = old.get("type"), new.get("type")
+    old_format, new_format = old.get("format"), new.get("format")
     if old_format in _ENCODED and new_format == "binary":
         return False  # it would be read without an error, and not be decoded
     if new_format == "decimal":
@@ -63,23 +62,12 @@ def tightened_rules(old: Schema, new: Schema) -> Iterator[str]:
     broken += [key for key in _MOST_COUNTS if new.get(key, math.inf) < old.get(key, math.inf)]
     rules = old | ({"finite": True} if old.get("type") == "integer" else {})
     broken += [key for key in _EXACT_RULES if key in new and new[key] != rules.get(key)]
-    broken += [
-        key for key in ("minimum", "exclusiveMinimum") if _is_past(old, new, key, lower=True)
-    ]
-    broken += [
-        key for key in ("maximum", "exclusiveMaximum") if _is_past(old, new, key, lower=False)
-    ]
-    if (
-        "pattern" in new
-        and new["pattern"] != old.get("pattern")
-        and not _matches(old, new["pattern"])
-    ):
+    broken += [key for key in _BOUNDS if key in new and _is_past(old, new, key)]
+    if "pattern" in new and not _matches(old, new["pattern"]):
         broken.append("pattern")
     if "multipleOf" in new:
         step = old.get("const", old.get("multipleOf", 1 if old.get("type") == "integer" else None))
-        if step is None or not math.isclose(
-            math.remainder(step, new["multipleOf"]), 0, abs_tol=1e-9
-        ):
+        if step is None or abs(math.remainder(step, new["multipleOf"])) > 1e-9:
             broken.append("multipleOf")
     if "schemes" in new and not set(old.get("schemes", ["any"])) <= set(new["schemes"]):
         broken.append("schemes")
@@ -88,19 +76,16 @@ def tightened_rules(old: Schema, new: Schema) -> Iterator[str]:
         yield f"{key} {json.dumps(new[key])}{was}"
 
 
-def _is_past(old: Schema, new: Schema, key: str, *, lower: bool) -> bool:
+def _is_past(old: Schema, new: Schema, key: str) -> bool:
     """Whether the old values may lie beyond the new bound `key`."""
-    if key not in new:
-        return False
-    inclusive, exclusive = (
-        ("minimum", "exclusiveMinimum") if lower else ("maximum", "exclusiveMaximum")
-    )
+    lower = key in _BOUNDS[:2]
+    inclusive, exclusive = _BOUNDS[:2] if lower else _BOUNDS[2:]
     bounds = [(old[name], name == exclusive) for name in (inclusive, exclusive) if name in old]
     if old.get("type") == "integer" and exclusive in old:  # > 0 is >= 1
         edge = math.floor(old[exclusive]) + 1 if lower else math.ceil(old[exclusive]) - 1
         bounds.append((edge, False))
     for bound, is_open in bounds:
-        if isinstance(bound, str) != isinstance(new[key], str):
+        if isinstance(bound, str) != isinstance(new[key], str):  # a date against a number
             continue
         is_inside = bound > new[key] if lower else bound < new[key]
         if is_inside or (bound == new[key] and (is_open or key == inclusive)):
@@ -109,7 +94,10 @@ def _is_past(old: Schema, new: Schema, key: str, *, lower: bool) -> bool:
 
 
 def _matches(old: Schema, pattern: str) -> bool:
+    """Whether every old value surely matches the pattern."""
+    if old.get("pattern") == pattern:
+        return True
     try:
         return isinstance(old.get("const"), str) and bool(re.search(pattern, old["const"]))
-    except re.error:  # pydantic's patterns are Rust's
+    except re.error:  # pydantic's patterns are in Rust's dialect, which `re` may not know
         return False

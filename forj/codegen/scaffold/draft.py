@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from forj.codegen.writing import Change, write_changes
+from forj.codegen.emit.writing import Change, write_changes
 from forj.core.errors import ConfigError, ForjError
 
 
 class Draft:
-    """Writes at once, because the generator reads from disk, and remembers how to go back."""
+    """Changes that can be undone. It writes at once, since the generator reads the disk."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -63,6 +63,7 @@ class Draft:
 
 @contextmanager
 def drafting(root: Path) -> Iterator[Draft]:
+    """Gives a `Draft`, and undoes it if the block raises."""
     draft = Draft(root)
     try:
         yield draft
@@ -80,7 +81,7 @@ def _missing_folders(folder: Path) -> list[Path]:
 
 
 def _replace(path: Path, data: bytes) -> None:
-    """In one step, so that a full disk cannot cut a user's file short. Links and modes stay."""
+    """Replace a file atomically, so that a full disk cannot cut it short. Links and modes stay."""
     target = path.resolve()
     temporary = target.with_name(f".{target.name}.{os.getpid()}.tmp")
     try:

@@ -1,13 +1,14 @@
-"""Turns a folder into a project with a running app."""
+"""`forj init`: turns a folder into a project with a running app."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from forj.codegen.config.project import PYPROJECT, Project
+from forj.codegen.config.reader import load_project, read_pyproject
 from forj.codegen.diagnostics import BuildFailed, Diagnostic
 from forj.codegen.generate import plan
-from forj.codegen.project import PYPROJECT, Project, load_project, read_pyproject
 from forj.codegen.scaffold import packages
 from forj.codegen.scaffold.draft import Draft, drafting
 from forj.codegen.scaffold.make import add_job, check_name, lacks_queues
@@ -21,13 +22,15 @@ _TABLE = ("tool", "forj")
 
 @dataclass(frozen=True)
 class Initialised:
+    """What `forj init` has done."""
+
     project: Project  # narrowed to the app
     written: list[str]
     has_example: bool = False
-    unmended: Sequence[Diagnostic] = ()  # with any, there is no wiring yet
+    errors: Sequence[Diagnostic] = ()  # what keeps the wiring from being written
 
 
-def initialise(root: Path, app: str | None, package_spellings: Sequence[str]) -> Initialised:
+def initialise(root: Path, app: str | None, package_arguments: Sequence[str]) -> Initialised:
     """Add what is missing. In a project that has an app, a new name adds another."""
     if app is not None:
         check_name(app, "app")
@@ -37,8 +40,8 @@ def initialise(root: Path, app: str | None, package_spellings: Sequence[str]) ->
             f"or create an empty {PYPROJECT} if that is here"
         )
     with drafting(root) as draft:
-        names = packages.read_names(root, package_spellings)
-        document = read_pyproject(root)[1] if (root / PYPROJECT).exists() else {}
+        names = packages.read_names(root, package_arguments)
+        document = _document(root)
         existing = _configured_project(root, document)
         if existing is None:
             app = _add_first_app(draft, document, app, names)
@@ -50,21 +53,21 @@ def initialise(root: Path, app: str | None, package_spellings: Sequence[str]) ->
 
         project = load_project(root).select(app)
         try:
-            planned = plan(project, allow_strays=True)  # they may be for an app that comes next
+            planned = plan(project, allow_unscanned=True)  # another app may be added for them
         except BuildFailed as failure:
             if not lacks_queues(failure):
                 raise
-            # `make:queue` needs the table that has just been written.
-            return Initialised(project, draft.written, unmended=failure.diagnostics)
-        jobs = [job.spec.name for job in planned.apps[0][1].jobs]
-        if jobs:
+            # Keep the changes: the fix is `make:queue`, which needs the table just written.
+            return Initialised(project, draft.written, errors=failure.diagnostics)
+        if planned.jobs:
             draft.write_wiring(planned.changes)
         else:
             add_job(draft, project, EXAMPLE_JOB, "default")
-        return Initialised(project, draft.written, has_example=not jobs)
+        return Initialised(project, draft.written, has_example=not planned.jobs)
 
 
 def _configured_project(root: Path, document: dict[str, Any]) -> Project | None:
+    """The project, or None if forj has not been set up in it yet."""
     table = _lookup(document, *_TABLE)
     if table is None and isinstance(document.get("tool", {}), dict):
         return None
@@ -72,7 +75,8 @@ def _configured_project(root: Path, document: dict[str, Any]) -> Project | None:
         return load_project(root)
     except BuildFailed:
         if isinstance(table, dict) and not table.keys() & {"package", "apps"}:
-            return None  # begun by hand; any other mistake in it is reported once it has a package
+            # The user has begun the table. Add its package first, and report other mistakes then.
+            return None
         raise
 
 
@@ -95,8 +99,8 @@ def _add_app(
     draft: Draft, keys: Sequence[str], settings: dict[str, object], names: list[str]
 ) -> None:
     settings = settings | {"package": names[0] if len(names) == 1 else names}
-    document = read_pyproject(draft.root)[1] if (draft.root / PYPROJECT).exists() else {}
-    if not _lookup(document, *keys, "django") and (django := packages.django_settings(draft.root)):
+    django = packages.django_settings(draft.root)
+    if django and not _lookup(_document(draft.root), *keys, "django"):
         settings["django"] = django
     add_settings(draft, keys, settings)
     for name in names:
@@ -104,13 +108,18 @@ def _add_app(
 
 
 def _confirm_app(project: Project, names: list[str]) -> str:
+    """The name of an app that exists. Refuses `--package` options that differ from its own."""
     app = project.main_app
-    if names and names != list(app.packages):
+    if names and names not in (app.listed, list(app.packages)):
         raise ConfigError(
             f"the app {app.name} already scans {', '.join(app.packages)}; change package under "
             f"[{app.table}] in {PYPROJECT}, or add another app with --app NAME"
         )
     return app.name
+
+
+def _document(root: Path) -> dict[str, Any]:
+    return read_pyproject(root)[1] if (root / PYPROJECT).exists() else {}
 
 
 def _lookup(value: object, *keys: str) -> object:

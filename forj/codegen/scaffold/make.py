@@ -1,13 +1,14 @@
-"""Adds a job or a queue to an app, and brings its wiring up to date."""
+"""`forj make:job` and `make:queue`: add one to an app, and bring its wiring up to date."""
 
 import re
 import unicodedata
 from pathlib import Path
 
+from forj.codegen.config.project import NAME, NAME_RULE, AppConfig, Project
+from forj.codegen.config.reader import load_project
 from forj.codegen.diagnostics import BuildFailed, Diagnostic
+from forj.codegen.emit.render import templates
 from forj.codegen.generate import plan
-from forj.codegen.project import NAME, NAME_RULE, AppConfig, Project, load_project
-from forj.codegen.render import templates
 from forj.codegen.scaffold.draft import Draft
 from forj.codegen.scaffold.pyproject import add_settings
 from forj.core.errors import ConfigError
@@ -40,7 +41,7 @@ def add_queue(draft: Draft, project: Project, name: str, workers: int) -> list[D
     except BuildFailed as failure:
         if not _was_lacking_queues(project.select(app.name)):
             raise
-        return failure.diagnostics  # the queue is one step of several
+        return failure.diagnostics  # keep the queue: the user is adding missing ones one by one
     return []
 
 
@@ -57,6 +58,7 @@ def _was_lacking_queues(before: Project) -> bool:
 
 
 def add_job(draft: Draft, project: Project, name: str, queue: str) -> None:
+    """Write an example handler in a new module."""
     app = project.main_app
     project = project.select(app.name)
     _check_job_name(name)
@@ -71,15 +73,14 @@ def add_job(draft: Draft, project: Project, name: str, queue: str) -> None:
         raise ConfigError(f"{draft.shown(path.with_suffix(''))} exists; choose another name")
     draft.create_package(path.parent)
     source = templates().get_template("scaffold/job.py.jinja")
-    payload = f"{function.title().replace('_', '')}Payload"
-    draft.create(path, source.render(name=name, queue=queue, function=function, payload=payload))
+    draft.create(path, source.render(name=name, queue=queue, function=function))
     try:
-        planned = plan(project, allow_strays=True)
+        planned = plan(project, allow_unscanned=True)
     except BuildFailed as failure:
-        # The project was sound a moment ago, and the file that this is about will be gone.
+        # The error is in the new file, which is about to be removed, so leave its position out.
         first = failure.diagnostics[0]
         raise ConfigError(f"{first.message}; {first.help}") from None
-    if not any(job.spec.name == name for job in planned.apps[0][1].jobs):
+    if not any(job.spec.name == name for job in planned.jobs):
         raise ConfigError(
             f"{draft.shown(path)} would not be scanned; see exclude and output in [{app.table}]"
         )
@@ -87,7 +88,7 @@ def add_job(draft: Draft, project: Project, name: str, queue: str) -> None:
 
 
 def _check_job_name(name: str) -> None:
-    """Enough to make it safe in a path and in source. The generator has the last word."""
+    """Check only that the name is safe in a path and in source. The scan checks the rest."""
     if not (re.search("[:.]", name) and attribute_of(name).isidentifier()):
         raise ConfigError(
             f'{name!r} is not a valid job name; join two or more words with ":" or ".", '
@@ -106,10 +107,11 @@ def _check_queue(app: AppConfig, queue: str) -> None:
 
 
 def _check_unused(project: Project, name: str) -> None:
-    if (view := attribute_of(name).lower()) in TABLES:
+    view = attribute_of(name).lower()
+    if view in TABLES:
         raise ConfigError(f'the name "{name}" would hide the SQL table {view}; choose another')
-    for job in plan(project, allow_strays=True).apps[0][1].jobs:
-        if name in job.spec.aliases or job.spec.view == attribute_of(name).lower():
+    for job in plan(project, allow_unscanned=True).jobs:
+        if name in job.spec.aliases or job.spec.view == view:
             raise ConfigError(
                 f'the name "{name}" is taken by the {job} at {job.site.path}:{job.site.line}; '
                 "choose another"

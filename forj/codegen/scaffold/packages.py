@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from forj.codegen.project import Project, find_package, is_module_name
+from forj.codegen.config.installed_apps import installed_packages
+from forj.codegen.config.project import Project, find_package, is_module_name, top_level
 from forj.codegen.scaffold.draft import Draft
-from forj.codegen.strays import find_strays
+from forj.codegen.scan.unscanned import Unscanned, find_unscanned
 from forj.core.errors import ConfigError
 from forj.core.text import nearest
 
@@ -29,15 +30,16 @@ def discover(root: Path, declared_name: str) -> list[str]:
     is_django = any(script.exists() for script in _manage_scripts(root))
     if not is_django:
         _refuse_django_below(root)
-    strays = find_strays(Project(root, apps=(), all_apps=()))
-    declaring = sorted({stray.package for stray in strays if stray.package})
+    unscanned = find_unscanned(Project(root, apps=(), all_apps=()))
+    settings = django_settings(root)
+    if settings and find_package(root, top_level(settings)):
+        return _beside_installed_apps(root, settings, unscanned)
+    declaring = sorted({declared.package for declared in unscanned if declared.package})
     found = sorted({*_candidates(root), *declaring})
     # A Django project is named after its settings package, and has its code in the others.
     if declared_name in found and not is_django:
         return list(dict.fromkeys([declared_name, *declaring]))
     if len(found) > 1:
-        home = (django_settings(root) or "").partition(".")[0]
-        found.sort(key=lambda name: name != home)
         raise ConfigError(
             f"this project has several packages: {', '.join(found)}\n"
             "Name each that may hold jobs; the first gets the wiring:\n"
@@ -46,16 +48,24 @@ def discover(root: Path, declared_name: str) -> list[str]:
     return found
 
 
+def _beside_installed_apps(root: Path, settings: str, unscanned: list[Unscanned]) -> list[str]:
+    """The settings' package, and any that declares. Installed apps are scanned anyway."""
+    folders = set(installed_packages(root, settings).values())
+    outside = (each for each in unscanned if folders.isdisjoint((root / each.site.path).parents))
+    declaring = sorted({declared.package for declared in outside if declared.package})
+    return list(dict.fromkeys([top_level(settings), *declaring]))
+
+
 def _manage_scripts(root: Path) -> tuple[Path, Path]:
     return root / "manage.py", root / "src" / "manage.py"
 
 
 def _refuse_django_below(root: Path) -> None:
-    """Its modules are imported from beside manage.py, so their names would be wrong from here."""
+    """Refuse a Django project in a subfolder: its modules' names would be wrong from here."""
     for script in sorted(root.glob("*/manage.py")):
         folder = script.parent
         settings = django_settings(folder) if folder.name in _candidates(root) else None
-        if settings and (folder / settings.partition(".")[0]).is_dir():
+        if settings and (folder / top_level(settings)).is_dir():
             raise ConfigError(
                 f"the Django project is in {folder.name}/; run `forj init` there, beside manage.py"
             )
@@ -64,7 +74,8 @@ def _refuse_django_below(root: Path) -> None:
 def django_settings(root: Path) -> str | None:
     """The settings module that the project's manage.py names, if any."""
     for script in _manage_scripts(root):
-        if script.is_file() and (match := _SETTINGS.search(script.read_bytes())):
+        match = script.is_file() and _SETTINGS.search(script.read_bytes())
+        if match:
             return match[1].decode()
     return None
 
@@ -74,16 +85,17 @@ def free_name(root: Path, wanted: str) -> str:
     return wanted if is_module_name(wanted) and not _is_taken(root, wanted) else f"{wanted}_jobs"
 
 
-def read_names(root: Path, spellings: Sequence[str]) -> list[str]:
+def read_names(root: Path, arguments: Sequence[str]) -> list[str]:
     """What `--package` says, which a shell may have completed to `src/shop/`."""
-    names = [s.removeprefix("./").removeprefix("src/").rstrip("/") for s in spellings]
-    for name in (names := [name.replace("/", ".") for name in dict.fromkeys(names)]):
+    names = [s.removeprefix("./").removeprefix("src/").rstrip("/") for s in arguments]
+    names = [name.replace("/", ".") for name in dict.fromkeys(names)]
+    for name in names:
         if not is_module_name(name):
             raise ConfigError(
                 f"{name!r} cannot be imported; give --package a name such as shop or shop.jobs, "
                 "and no Python keyword"
             )
-        top = name.partition(".")[0]
+        top = top_level(name)
         if find_package(root, top):
             continue
         if match := nearest(top, _candidates(root)):
@@ -94,10 +106,12 @@ def read_names(root: Path, spellings: Sequence[str]) -> list[str]:
 
 
 def ensure_package(draft: Draft, name: str) -> None:
+    """Create the package if it does not exist, unless it would hide a module."""
     if find_package(draft.root, name):
         return
     top, *rest = name.split(".")
-    if not (base := find_package(draft.root, top)):
+    base = find_package(draft.root, top)
+    if base is None:
         if _is_taken(draft.root, top):
             raise ConfigError(f'a package "{top}" would hide a module; choose another --package')
         base = (_src(draft.root) or draft.root) / top
@@ -109,6 +123,7 @@ def ensure_package(draft: Draft, name: str) -> None:
 
 
 def _candidates(root: Path) -> list[str]:
+    """The top-level packages that could be the app's."""
     folders = [
         folder
         for source in filter(None, (root, _src(root)))

@@ -10,8 +10,8 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from forj.codegen.positions import end_of_nearest_table
-from forj.codegen.project import PYPROJECT
+from forj.codegen.config.project import PYPROJECT
+from forj.codegen.config.toml_positions import end_of_nearest_table
 from forj.codegen.scaffold.draft import Draft
 from forj.core.errors import ConfigError
 
@@ -33,7 +33,10 @@ def add_settings(draft: Draft, keys: Sequence[str], settings: Mapping[str, objec
 
 
 def _edit(text: str, keys: Sequence[str], settings: Mapping[str, object]) -> str:
-    """Each way to write a table allows other additions: take the first with the right meaning."""
+    """Try each way of adding the settings, and take the first that parses as intended.
+
+    Which one works depends on how the file writes its tables: with headers, dotted keys or inline.
+    """
     expected = tomllib.loads(text)
     _descend(expected, keys).update(settings)
     header, values = f"[{'.'.join(keys)}]\n", tomlkit.dumps(settings)
@@ -51,7 +54,7 @@ def _edit(text: str, keys: Sequence[str], settings: Mapping[str, object]) -> str
 
 
 def _add_table(text: str, keys: Sequence[str], table: str) -> str:
-    """As text, because tomlkit would put it between the next table and that one's comment."""
+    """Insert a table as text. tomlkit would put it between the next table and its comment."""
     end = end_of_nearest_table(keys, text)
     before, after = text[:end], text[end:]
     while before and not before.endswith("\n\n"):

@@ -1,8 +1,14 @@
-// Self-refresh and two shortcuts. Every page works without them.
+// Self-refresh, two shortcuts, and good manners for forms. Every page works without them.
 "use strict";
 
 const PAUSE_MS = 3000;
-const PATIENCE_MS = 30000;
+const OVERDUE_MS = PAUSE_MS + 5000; // a page this old is not called live
+const PATIENCE_MS = 20000;
+const RESEND_MS = 5000; // after which a form may be sent again, in case its sending was stopped
+const LONGEST_ADDRESS = 6000; // proxies take 8 KiB
+
+let sentAt = -Infinity;
+const isSending = () => Date.now() - sentAt < RESEND_MS;
 
 // Changes only what differs, so that focus, scroll and open sections stay as they are.
 function patch(old, fresh) {
@@ -40,11 +46,38 @@ function patchKeepingFocus(main, fresh) {
   lostTarget = undefined;
 }
 
+function ageOf(millis) {
+  const seconds = Math.floor(millis / 1000);
+  if (seconds < 60) return `${seconds}s`;
+  return seconds < 3600 ? `${Math.floor(seconds / 60)}m` : `${Math.floor(seconds / 3600)}h`;
+}
+
+// The label follows from how old the page is, so whatever stops the refresh also stops "Live".
 function keepFresh(button) {
-  let isPaused = sessionStorage.getItem("forj-paused") === "yes";
-  const show = (state) => {
-    button.textContent = button.dataset.state = isPaused ? "Not live" : state;
-  };
+  const main = document.getElementById("main");
+  const pausedKey = `forj-paused ${document.querySelector(".brand").pathname}`;
+  let isPaused = sessionStorage.getItem(pausedKey) === "yes";
+  let freshAt = Date.now();
+  let askedAt = freshAt;
+  let isAsking = false;
+  let hasFailed = false;
+
+  const isHeld = () => !getSelection().isCollapsed;
+  // A refresh would change the text under a selection, or a form that is on its way.
+  const mayPatch = () => !isPaused && !isHeld() && !isSending();
+
+  function show() {
+    const age = Date.now() - freshAt;
+    let lapse;
+    if (isPaused) lapse = "Not live";
+    else if (isHeld()) lapse = "Held";
+    else if (hasFailed) lapse = "Offline";
+    else if (age > OVERDUE_MS) lapse = Date.now() - askedAt > PAUSE_MS ? "No answer" : "Updating";
+    const state = lapse ?? main.dataset.health ?? "Offline";
+    const label = lapse && age > OVERDUE_MS ? `${state}, ${ageOf(age)} old` : state;
+    document.body.dataset.state = button.dataset.state = state;
+    if (button.textContent !== label) button.textContent = label;
+  }
 
   async function refresh() {
     const response = await fetch(location.href, {
@@ -52,35 +85,80 @@ function keepFresh(button) {
       redirect: "manual",
       signal: AbortSignal.timeout(PATIENCE_MS),
     });
-    if (response.status === 401 || response.type === "opaqueredirect") return location.reload();
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (!mayPatch()) return;
+    if (response.status === 401 || response.type === "opaqueredirect") return location.reload();
     // A page that had failed may have come back as one that must not refresh, such as a form.
     if (response.ok && !page.getElementById("live")) return location.reload();
-    if (isPaused) return;
-    patchKeepingFocus(document.getElementById("main"), page.getElementById("main"));
+    const fresh = page.getElementById("main");
+    if (!fresh) throw new Error("the answer is no page of the dashboard");
+    patchKeepingFocus(main, fresh);
     document.title = page.title;
-    show(response.status < 500 ? "Live" : "Offline");
+    freshAt = Date.now();
+    hasFailed = false;
   }
 
+  let restedAt = freshAt;
   async function tick() {
-    if (!isPaused && !document.hidden && getSelection().isCollapsed) {
-      await refresh().catch(() => show("Offline"));
+    const isDue = !isAsking && !document.hidden && Date.now() - restedAt >= PAUSE_MS;
+    if (isDue && mayPatch()) {
+      isAsking = true;
+      askedAt = Date.now();
+      show();
+      await refresh().catch(() => (hasFailed = true));
+      isAsking = false;
+      restedAt = Date.now();
     }
-    setTimeout(tick, PAUSE_MS);
+    show();
   }
 
   button.addEventListener("click", () => {
     isPaused = !isPaused;
-    sessionStorage.setItem("forj-paused", isPaused ? "yes" : "no");
-    show("Live");
+    sessionStorage.setItem(pausedKey, isPaused ? "yes" : "no");
+    tick();
   });
-  show("Live");
+  document.addEventListener("selectionchange", show);
+  document.addEventListener("visibilitychange", tick);
+  setInterval(tick, 250);
+  show();
   button.hidden = false;
-  setTimeout(tick, PAUSE_MS);
 }
 
-const live = document.getElementById("live");
-if (live) keepFresh(live);
+// A page that answers a POST cannot be fetched again. So it takes the address of the page that had
+// the form, and Back and reload lead there instead of sending the form a second time.
+function forgetPost(formPage) {
+  for (const form of document.querySelectorAll("form:not([action])")) {
+    form.setAttribute("action", location.href);
+  }
+  history.replaceState(null, "", formPage);
+}
+
+document.addEventListener("DOMContentLoaded", () => {
+  const live = document.getElementById("live");
+  if (document.body.dataset.formPage) forgetPost(document.body.dataset.formPage);
+  else if (live) keepFresh(live);
+});
+
+// A page from the browser's memory would show old figures, even after signing out.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
+
+// The second click of two may land on the next page, where Pause has become Resume.
+document.addEventListener("click", (event) => {
+  const form = event.target.closest("button")?.form;
+  if (event.detail > 1 && form?.method === "post") event.preventDefault();
+});
+
+document.addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.matches("#query")) {
+    const isLong = encodeURIComponent(form.elements.sql.value).length > LONGEST_ADDRESS;
+    form.method = isLong ? "post" : "get";
+    form.elements.csrf.disabled = !isLong;
+  } else if (form.method === "post") {
+    if (isSending()) event.preventDefault();
+    else sentAt = Date.now();
+  }
+});
 
 document.addEventListener("keydown", (event) => {
   const isChord = event.ctrlKey || event.metaKey;

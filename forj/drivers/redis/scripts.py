@@ -9,27 +9,14 @@ from typing import NamedTuple
 
 from forj.core.bounds import MAX_HISTORY
 from forj.core.records import LOST_JOB
-from forj.drivers import browsing, formats, protocol
+from forj.drivers import formats
+from forj.drivers.protocol import rules
 
 _FOLDER = Path(__file__).with_name("lua")
 _CONSTANTS = {
+    **{name: value for name, value in vars(rules).items() if name.isupper()},
     "FORMAT_VERSION": formats.FORMAT_VERSION,
     "OLDEST_COMPATIBLE": formats.OLDEST_COMPATIBLE,
-    "STEP": protocol.STEP,
-    "PAGE": protocol.PAGE,
-    "PAGE_BYTES": browsing.PAGE_BYTES,
-    "WAIT_SAMPLE": protocol.WAIT_SAMPLE,
-    "MOST_TURNS": protocol.MOST_TURNS,
-    "REVISION_LIFETIME": protocol.REVISION_LIFETIME,
-    "PAUSED": protocol.PAUSED,
-    "REMINDER": protocol.REMINDER,
-    "SENT_MARK": protocol.SENT_MARK,
-    "SENT_MARK_LIFETIME": protocol.SENT_MARK_LIFETIME,
-    "SUSPECT_AFTER_LOSSES": protocol.SUSPECT_AFTER_LOSSES,
-    "FAIL_AFTER_LOSSES": protocol.FAIL_AFTER_LOSSES,
-    "LOST_ERROR": protocol.LOST_ERROR,
-    "EXPIRED_ERROR": protocol.EXPIRED_ERROR,
-    "KILLER_ERROR": protocol.KILLER_ERROR,
     "LOST_JOB": LOST_JOB,
     "MAX_HISTORY": MAX_HISTORY,
 }
@@ -41,21 +28,32 @@ class Script(NamedTuple):
 
 
 @cache
-def script(name: str) -> Script:
-    """Put the constants and the layout after a script's flags, and expand `--include FILE`."""
-    flags, _, body = _read(f"{name}.lua").partition("\n")
-    values = _CONSTANTS | {
+def script(name: str, is_given_the_time: bool = False) -> Script:
+    """A script's line of flags, the constants, `lib/queue.lua`, and then its body.
+
+    With `is_given_the_time`, it takes the time as its last argument, and not from the server.
+    """
+    flags, _, body = (_FOLDER / f"scripts/{name}.lua").read_text("utf-8").partition("\n")
+    constants = _CONSTANTS | {
         "NEEDS_CURRENT_FORMAT": "no-writes" not in flags and name != "migrate",
         "NEEDS_WHOLE_QUEUE": name not in ("format", "migrate", "repair"),
+        "IS_GIVEN_THE_TIME": is_given_the_time,
     }
-    constants = [f"local {key} = {json.dumps(value)}" for key, value in values.items()]
-    source = _expand("\n".join([flags, *constants, "--include layout.lua", body]))
+    lines = [flags, *(f"local {key} = {json.dumps(value)}" for key, value in constants.items())]
+    source = _expand("\n".join([*lines, "--include lib/queue.lua", body]), set())
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 
 
-def _expand(source: str) -> str:
-    return re.sub(r"(?m)^--include (\S+)$", lambda match: _expand(_read(match[1])), source)
+def _expand(source: str, included: set[Path]) -> str:
+    """Replace each `--include PATTERN` with the files that match, unless they are already in.
 
+    With `--include-apart`, each file is a block of its own, and so keeps its locals to itself.
+    """
 
-def _read(file: str) -> str:
-    return (_FOLDER / file).read_text(encoding="utf-8")
+    def include(line: re.Match[str]) -> str:
+        paths = sorted(set(_FOLDER.glob(line["pattern"])) - included)
+        included.update(paths)
+        texts = [_expand(path.read_text("utf-8"), included) for path in paths]
+        return "\n".join(f"do\n{text}\nend" if line["apart"] else text for text in texts)
+
+    return re.sub(r"(?m)^--include(?P<apart>-apart)? (?P<pattern>\S+)$", include, source)

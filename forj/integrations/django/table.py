@@ -4,12 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from django.db import DatabaseError, Error, connections, router, transaction
+from django.db import DatabaseError, Error, connections, reset_queries, router, transaction
 from django.db.models import Count, Min
 
 from forj.client.outbox.outgoing import id_pages
-from forj.client.outbox.table import PAGE, TABLE_NAME, Backlog, Period, Row
+from forj.client.outbox.table import PAGE_SIZE, TABLE_NAME, Backlog, Period, Row
 from forj.integrations.django.models import OutboxRow
+
+_usable: set[tuple[str, str]] = set()  # the alias and name of each database that has the table
 
 
 class DjangoTable:
@@ -37,7 +39,7 @@ class DjangoTable:
 
     def backlogs(self) -> list[Backlog]:
         connection = connections[self._alias]
-        connection.queries_log.clear()  # which grows under DEBUG
+        reset_queries()  # under DEBUG, Django would log the sweeper's queries without end
         if not connection.get_autocommit():  # by the setting AUTOCOMMIT
             connection.set_autocommit(True)
         # A database that was never migrated has no rows, and `on_commit` fails there.
@@ -49,7 +51,7 @@ class DjangoTable:
 
     def free_ids(self, app: str, queue: str, after: str, held: Period) -> list[str]:
         free = self._rows.filter(app=app, queue=queue, id__gt=after).exclude(held_until__range=held)
-        return list(free.order_by("id").values_list("id", flat=True)[:PAGE])
+        return list(free.order_by("id").values_list("id", flat=True)[:PAGE_SIZE])
 
     def claim(self, ids: Sequence[str], held: Period, until: int) -> list[Row]:
         rows = self._rows.filter(id__in=ids)
@@ -80,9 +82,22 @@ def _has_table(connection: Any) -> bool:
     return introspection.identifier_converter(TABLE_NAME) in introspection.table_names()
 
 
+def is_usable(alias: str) -> bool:
+    """Whether this database has the table, and workers sweep it."""
+    connection = connections[alias]
+    database = (alias, str(connection.settings_dict["NAME"]))
+    if database not in _usable and _is_swept(alias) and _has_table(connection):
+        _usable.add(database)
+    return database in _usable
+
+
 def swept_tables() -> Iterator[DjangoTable]:
-    for alias, settings in connections.settings.items():
-        is_unused = settings["ENGINE"] == "django.db.backends.dummy"
-        is_replica = bool(settings["TEST"]["MIRROR"])
-        if not is_unused and not is_replica and router.allow_migrate_model(alias, OutboxRow):
-            yield DjangoTable(alias)
+    """The table in each database, but for replicas and those where a router forbids it."""
+    return map(DjangoTable, filter(_is_swept, connections.settings))
+
+
+def _is_swept(alias: str) -> bool:
+    settings = connections.settings[alias]
+    is_unused = settings["ENGINE"] == "django.db.backends.dummy"
+    is_replica = bool(settings["TEST"]["MIRROR"])
+    return not is_unused and not is_replica and router.allow_migrate_model(alias, OutboxRow)

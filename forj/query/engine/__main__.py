@@ -9,14 +9,14 @@ import threading
 import time
 from multiprocessing.connection import Connection
 
-from forj.query.messages import IDLE_LIFE
+from forj.query.protocol import IDLE_LIFE
 
 _GRACE = 10
 _WATCH_INTERVAL = 0.25
 
 
 def _end_with(parent: int) -> None:
-    """The parent holds the limits, so a query must not outlive it."""
+    """Exit when the parent does. It enforces the limits, so a query must not outlive it."""
     while os.getppid() == parent:
         time.sleep(_WATCH_INTERVAL)
     os._exit(0)
@@ -33,7 +33,7 @@ def main(pipe: Connection) -> None:
     pipe.send(None)
     while pipe.poll(IDLE_LIFE):
         request = pipe.recv()
-        # For a runaway whose parent is suspended, or that lets no other thread run.
+        # A last resort, for when the parent is suspended or the query starves `_end_with`.
         signal.alarm(min(math.ceil(request.timeout) + _GRACE, 2**31 - 1))
         Session(request, pipe).answer()
         signal.alarm(0)

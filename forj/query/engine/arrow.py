@@ -1,4 +1,4 @@
-"""Plain values into Arrow, and back."""
+"""Converts Python values into Arrow arrays for the engine, and its results back."""
 
 import json
 from collections.abc import Callable
@@ -75,7 +75,11 @@ _READERS: dict[str, Callable[[Any], object]] = {
 
 
 def _fitted(values: list[Any], kind: Type) -> Any:
-    """Built field by field, since DataFusion reads a field without asking if its struct is NULL."""
+    """Build an array of this type, with NULL for each value that does not fit.
+
+    A struct is built field by field, so that a NULL struct has NULL fields too: DataFusion reads a
+    field without checking its struct.
+    """
     if isinstance(kind, str):
         return to_array([_read(value, kind) for value in values], kind)
     outer, inner = kind
@@ -108,7 +112,7 @@ def to_values(array: Any) -> list[Any]:
 
 
 def _pythonic(kind: Any) -> Any:
-    """Python's times have no nanoseconds."""
+    """The same type in microseconds, since Python's times have no nanoseconds."""
     if pa.types.is_timestamp(kind):
         return pa.timestamp("us", kind.tz)
     if pa.types.is_duration(kind):
@@ -125,6 +129,7 @@ def _pythonic(kind: Any) -> Any:
 
 
 def _plain(value: Any) -> Any:
+    """Write intervals as ISO 8601, and strip a decimal's trailing zeros."""
     match value:
         case pa.MonthDayNano(months, days, nanoseconds):
             return f"P{months}M{days}DT{_plain(Decimal(f'{nanoseconds}e-9')):f}S"

@@ -1,4 +1,4 @@
-"""Reads an optimised plan for what each scan may leave unread.
+"""Filter pushdown: reads an optimised plan for the filters and the order of each table scan.
 
 What it does not understand, it ignores: that only makes a scan read more.
 """
@@ -12,33 +12,34 @@ from typing import Any, TypeAlias
 
 from forj.query.scans import Label, Scan
 
-# Each table is a view with this LIMIT. No filter passes below a limit, where pyarrow would apply
-# it, with other rules for NULL than SQL's.
+# Each table is wrapped in a view with this LIMIT, since DataFusion moves no filter below a limit.
+# Otherwise it would hand filters to pyarrow, whose rules for NULL differ from SQL's.
 BARRIER = 2**62
 
 # ("column", name), ("metadata", key), ("literal", value), (operator, *operands), or () for
 # anything else.
 Term: TypeAlias = tuple[Any, ...]
 
-_TYPED_AS_TEXT = r'id: "\$(\d+)", field: [^}]*?type: Utf8'
-# DataFusion infers no type for a function's argument.
-_BESIDE_METADATA = (
-    r"(?:array_has\(|starts_with\((?:array_any_value\()?)(?:map_extract|get_field)"
-    r'\([\w.]*\bmetadata, (?:Utf8\("[^"]*"\)|\$\d+)\)\)?, \$(\d+)\)'
-)
-
 _NEWEST_FIRST = [(("column", "enqueue_time_ms"), False), (("column", "id"), True)]
 
 
 @dataclass
 class _Flow:
-    """A scan's rows on their way up, while each is still one row of the table."""
+    """A scan's rows as they pass up the plan, before any join or aggregate has combined them.
+
+    `columns` says what each name at this level means in terms of the table's own columns.
+    """
 
     scan: Scan
     columns: dict[str, Term]
 
 
 class Analysis:
+    """What one plan says of its scans.
+
+    `above_sort` is the nodes from the root down to a sort that an index makes needless, if any.
+    """
+
     def __init__(self, plan: Any, tenant: str | None) -> None:
         self.scans: list[Scan] = []
         self._tenant = tenant
@@ -48,7 +49,11 @@ class Analysis:
         self.above_sort = self._above_needless_sort(plan)
 
     def scans_of(self, table: str, columns: tuple[str, ...]) -> list[Scan]:
-        """DataFusion tells a table only which columns it wants, so such scans share their rows."""
+        """The scans that a read of these columns may be for.
+
+        DataFusion tells a table only which columns it wants. Scans with the same columns cannot be
+        told apart, so each of them is given the rows of all.
+        """
         scans = [scan for scan in self.scans if scan.table == table]
         if len(scans) > 1:
             scans = [scan for scan in scans if scan.columns in (columns, ("*",))]
@@ -59,11 +64,13 @@ class Analysis:
 
     def _visit(self, plan: Any) -> _Flow | None:
         flows = [self._visit(each) for each in plan.inputs()]
-        flow, kind = flows[0] if len(flows) == 1 else None, _kind(plan)
+        flow = flows[0] if len(flows) == 1 else None
+        kind = _kind(plan)
         if kind == "TableScan":
             node = plan.to_variant()
             names = tuple(name for _, name in node.projection())
-            self.scans.append(scan := self.unfiltered(node.table_name(), names))
+            scan = self.unfiltered(node.table_name(), names)
+            self.scans.append(scan)
             return _Flow(scan, {name: ("column", name) for name in names})
         if flow is None:
             return None
@@ -82,7 +89,7 @@ class Analysis:
         return flow
 
     def _overlooked(self, text: str) -> Iterator[Scan]:
-        """The scans within expressions, which only the plan's text shows."""
+        """The scans in subqueries inside expressions, which only the plan's text shows."""
         shown = Counter(
             (table, tuple(re.findall(r"\w+", columns)) if columns else ("*",))
             for table, columns in re.findall(r"TableScan: (\w+)(?: projection=(\[.*?\]))?", text)
@@ -105,18 +112,12 @@ class Analysis:
         return nodes
 
 
-def text_parameters(plan: Any) -> set[int]:
-    """The numbers of the placeholders that stand where text belongs, in an unoptimised plan."""
-    if plan.display() in ("Explain", "Analyze"):
-        (plan,) = plan.inputs()
-    inferred = re.findall(_TYPED_AS_TEXT, repr(plan._raw_plan.to_variant()))
-    return set(map(int, inferred + re.findall(_BESIDE_METADATA, plan.display_indent())))
-
-
-def limit_of(node: Any) -> tuple[int, int | None] | None:
-    """A limit's skip and fetch."""
+def limit_of(node: Any) -> tuple[int, int] | None:
+    """The skip and the fetch of a Limit node; None for any other node."""
     found = re.fullmatch(r"Limit: skip=(\d+), fetch=(\d+|None)", node.display())
-    return found and (int(found[1]), int(found[2]) if found[2].isdigit() else None)
+    if not found:
+        return None
+    return int(found[1]), BARRIER if found[2] == "None" else int(found[2])
 
 
 def _kind(plan: Any) -> str:
@@ -135,6 +136,7 @@ def _name(expression: Any) -> str:
 
 
 def _term(expression: Any, columns: dict[str, Term]) -> Term:
+    """Translate one of DataFusion's expressions into a `Term`, which `match` can take apart."""
     kind = expression.variant_name()
     if kind == "Column":
         return columns.get(_name(expression), ())
@@ -142,7 +144,7 @@ def _term(expression: Any, columns: dict[str, Term]) -> Term:
         return _term(expression.to_variant().expr(), columns)
     if kind == "Literal":
         is_known = re.match(r"(Utf8|Utf8View|Int64)\((?!NULL)", expression.canonical_name())
-        return ("literal", _python(expression.python_value())) if is_known else ()
+        return ("literal", expression.python_value().as_py()) if is_known else ()
     if kind in ("Like", "InList") and expression.to_variant().negated():
         return ()
     if kind in ("BinaryExpr", "ScalarFunction", "Like", "InList"):
@@ -167,11 +169,8 @@ def _normal(term: Term) -> Term:
     return term
 
 
-def _python(value: Any) -> object:
-    return value.as_py() if hasattr(value, "as_py") else value
-
-
 def _learn(scan: Scan, term: Term) -> None:
+    """Narrow a scan by a filter that is true of every row that it keeps."""
     for (kind, name), values in _choices(term).items():
         if kind == "column":
             scan.narrow(name, {value for value in values if "\0" not in value})
@@ -183,10 +182,10 @@ def _learn(scan: Scan, term: Term) -> None:
             _learn(scan, right)
         case (operator, ("column", "start_time_ms"), ("literal", int(time))):
             if operator in (">", ">=", "="):
-                earliest = _clamped(time + (operator == ">"))
+                earliest = _clamped(time + 1 if operator == ">" else time)
                 scan.earliest = max(earliest, scan.earliest or 0)
             if operator in ("<", "<=", "="):
-                latest = _clamped(time - (operator == "<"))
+                latest = _clamped(time - 1 if operator == "<" else time)
                 scan.latest = latest if scan.latest is None else min(latest, scan.latest)
         case ("starts_with", ("metadata", key), ("literal", str(prefix))):
             _learn_label(scan, key, {prefix}, is_prefix=True)

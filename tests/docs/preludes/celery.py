@@ -1,3 +1,1 @@
-from shop.emails import Welcome
-
 import forj

@@ -1,4 +1,4 @@
-from shop.emails import Receipt, Welcome
+from shop.emails import Receipt
 from shop.mail import InvalidAddress, Mailer
 
 import forj

@@ -62,6 +62,21 @@ class OnCommit(Harnessed, TransactionTestCase):
         assert self.dispatched() == ["kept", "no transaction"]
         assert handle.status() is forj.Status.Scheduled
 
+    def test_so_does_a_dispatch_with_a_connection(self):
+        def send(text):
+            jobs.ledger_write.dispatch(Note(text=text), connection=connection)
+
+        send("no transaction")
+        with transaction.atomic():
+            send("kept")
+        with suppress(KeyError), transaction.atomic():
+            send("rolled back")
+            raise KeyError
+        with transaction.atomic():
+            send("closed")
+            connection.close()
+        assert self.dispatched() == ["no transaction", "kept"]
+
     def test_it_follows_the_database_that_it_is_given(self):
         with transaction.atomic(using="other"):
             with transaction.atomic():
@@ -162,10 +177,26 @@ class InsideTheTestsTransaction(Harnessed, TestCase):
         with self.captureOnCommitCallbacks(execute=True):
             on_commit(step("sync"))
             counted = on_commit(jobs.ledger_write_async.step(Note(text="async")))
-            assert self.dispatched() == []
-        self.test.drain()
+        assert len(self.test.drain()) == 2
         assert counted.result() == Entry.objects.count() == 3
         assert not OutboxRow.objects.exists()
+
+    def test_a_dispatch_counts_unless_the_application_rolls_it_back(self):
+        with transaction.atomic():
+            on_commit(step("kept"))
+            jobs.ledger_write.dispatch(Note(text="joined"), connection=connection)
+            with suppress(KeyError), transaction.atomic():
+                on_commit(step("savepoint"))
+                jobs.ledger_write.dispatch(Note(text="joined too"), connection=connection)
+                batch = on_commit(jobs.batch([step("member")], on_failure=step("failed")))
+                on_commit(jobs.batch([], then=step("then")))
+                raise KeyError
+        savepoint = transaction.savepoint()
+        on_commit(step("by hand"))
+        transaction.savepoint_rollback(savepoint)
+        assert len(self.test.drain(over="1h")) == 2
+        assert self.dispatched() == ["kept", "joined"]
+        self.assertRaises(forj.JobNotFound, batch.counts)
 
     async def test_they_do_in_an_async_test_however_the_harness_was_opened(self):
         async def check(test):

@@ -33,3 +33,13 @@ def forward(payload: str) -> None:
     from till.wiring import SyncJobs
 
     commit(SyncJobs().till_ring.step(payload), fault="earlier hook raises")
+
+
+@forj.job("till:latest", debounce=forj.Debounce("1ms", by=("key",)))
+def latest(key: int, text: str) -> None:
+    record(text)
+
+
+@forj.job("till:ordered", limits=(forj.Ordered("till"),))
+def ordered(payload: str) -> None:
+    record(payload)

@@ -54,3 +54,54 @@ async def work_limited(payload: Work, ctx: forj.Context, ledger: Ledger) -> int:
 async def work_unique(payload: Work, ctx: forj.Context, ledger: Ledger) -> int:
     os.write(ledger, f"began {ctx.id} {time.time()}\n".encode())
     return await work_async(payload, ctx, ledger)
+
+
+@forj.job(
+    "work:shared",
+    retries=1,
+    backoff="50ms",
+    limits=(forj.Concurrency("api:{key}", 2, shared=True),),
+)
+async def work_shared(payload: Work, ctx: forj.Context, ledger: Ledger) -> int:
+    return await work_async(payload, ctx, ledger)
+
+
+@forj.job("work:ordered", retries=1, backoff="50ms", limits=(forj.Ordered("line:{key}"),))
+async def work_ordered(payload: Work, ctx: forj.Context, ledger: Ledger) -> int:
+    return await work_async(payload, ctx, ledger)
+
+
+@forj.job(
+    "work:debounced",
+    retries=1,
+    backoff="50ms",
+    debounce=forj.Debounce("200ms", by=("key",), max_wait="1s"),
+)
+async def work_debounced(payload: Work, ctx: forj.Context, ledger: Ledger) -> int:
+    os.write(ledger, f"ran {ctx.id} {payload.number}\n".encode())
+    return await work_async(payload, ctx, ledger)
+
+
+@forj.job(
+    "work:expiring",
+    retries=1,
+    backoff="50ms",
+    expires="100ms",
+    limits=(forj.Concurrency("door:{key}", 1),),
+)
+async def work_expiring(payload: Work, ctx: forj.Context, ledger: Ledger) -> int:
+    return await work_async(payload, ctx, ledger)
+
+
+@forj.job("work:first")
+async def work_first(payload: Work, ctx: forj.Context, ledger: Ledger) -> Work:
+    os.write(ledger, f"{ctx.id}\n".encode())
+    return payload
+
+
+@forj.job("work:combine", retries=25, backoff="200ms")
+async def work_combine(
+    ctx: forj.Context, ledger: Ledger, payload: Work, numbers: forj.Results[int]
+) -> list[int]:
+    os.write(ledger, f"{ctx.id}\n".encode())
+    return [number async for number in numbers]

@@ -1,0 +1,1 @@
+"""The commands of `bin/app`, by subject. `forj.cli.app` gives each its name."""

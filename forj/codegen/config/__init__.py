@@ -1,0 +1,1 @@
+"""The project's configuration: its apps, their packages and their queues."""

@@ -1,0 +1,1 @@
+"""Works out what names, annotations and constants stand for, from source alone."""

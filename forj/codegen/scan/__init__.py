@@ -1,0 +1,1 @@
+"""Finds the definitions that have forj's decorators, and reads each into a declaration."""

@@ -1,0 +1,1 @@
+"""Finds and parses the project's Python files. Nothing here follows an import."""

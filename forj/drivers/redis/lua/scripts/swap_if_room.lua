@@ -1,0 +1,3 @@
+#!lua
+-- swap.lua, which a full Redis refuses before it starts.
+--include lib/swapping.lua

@@ -1,2 +1,0 @@
-#!lua flags=allow-oom
---include swapping.lua

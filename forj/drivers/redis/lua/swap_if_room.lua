@@ -1,3 +1,0 @@
-#!lua
--- swap.lua, which a full Redis refuses before it starts.
---include swapping.lua

@@ -1,1 +1,0 @@
-"""Postgres: a dialect of the SQL driver, with shortcuts for the calls that most jobs need."""

@@ -1,1 +1,0 @@
-"""SQLite: a file that the processes of one host share, or a database in memory."""

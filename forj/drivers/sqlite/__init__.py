@@ -1,0 +1,1 @@
+"""The SQLite store: the shared SQL, on a file that one host shares or in memory."""

@@ -1,1 +1,0 @@
-"""What `--metrics-port` serves. Nothing here is imported without that flag."""

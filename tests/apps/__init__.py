@@ -1,0 +1,1 @@
+"""Small applications that the tests generate and run. `lab` is the main one."""

@@ -1,0 +1,1 @@
+"""An application with tenants, and with ordered, debounced and expiring jobs."""

@@ -1,0 +1,1 @@
+"""An application whose hooks write down all that they see."""

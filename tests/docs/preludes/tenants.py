@@ -1,0 +1,5 @@
+from shop.wiring import Jobs
+
+import forj
+
+jobs = Jobs()

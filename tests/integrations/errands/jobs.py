@@ -1,0 +1,6 @@
+import forj
+
+
+@forj.job("errands:sweep")
+def sweep() -> None:
+    """An ordinary job, beside the tasks."""

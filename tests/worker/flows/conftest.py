@@ -1,0 +1,1 @@
+from tests.apps.fixtures import mill  # noqa: F401
