@@ -261,16 +261,21 @@ class Change(NamedTuple):
     new_payload: str = "P(user=7)"
 
 
-def renamed(kind, value="payload.user"):
+def renamed(kind, value="payload.user", default=""):
     """A field's new name must go on working for callers, and the old one for stored jobs."""
     annotation = 'Annotated[int, Field(validation_alias=AliasChoices("owner", "user"))]'
     return Change(
-        f"{kind}:\n    user: int\n" + job("", "payload: P", body=f"print({value})"),
+        f"{kind}:\n    user: int{default}\n" + job("", "payload: P", body=f"print({value})"),
         ("user", "owner"),
         annotation.replace("int", "..."),
         ("owner: int", f"owner: {annotation}"),
         new_payload="P(owner=7)",
     )
+
+
+def renamed_argument(default):
+    before = job("", f"user: int = {default}", body="print(user)")
+    return renamed("")._replace(before=before, payload="user=7", new_payload="owner=7")
 
 
 JOB = job("", "payload: P", body="print(payload.user)")
@@ -287,6 +292,14 @@ LOCK = [
     renamed("class P(BaseModel)"),
     renamed("@dataclass\nclass P"),
     renamed("class P(TypedDict)", 'payload["user"]'),
+    renamed("class P(BaseModel)", default=" = 0"),
+    renamed("@dataclass\nclass P", default=" = 0"),
+    renamed("class P(TypedDict, total=False)", 'payload.get("user")'),
+    renamed_argument("0"),
+    renamed_argument("len('')"),
+    renamed_argument("0")._replace(
+        advice='keep "user" beside it',
+        fix=("owner: int = 0", "owner: int = 0, user: int = 0", "(owner)", "(owner or user)")),
     Change(MODEL + JOB, ("user: int", "user: int\n    note: str"),
            "give it a default", ("note: str", 'note: str = ""')),
     Change(MODEL.replace("BaseModel", "TypedDict") + JOB.replace(".user", '["user"]'),

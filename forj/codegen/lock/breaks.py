@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from forj.codegen.config.project import PYPROJECT
 from forj.codegen.diagnostics import Diagnostic, Site
 from forj.codegen.literals import literal
-from forj.codegen.lock.compatibility import mismatches
+from forj.codegen.lock.compatibility import NONE_STORED, mismatches
 from forj.codegen.lock.values import Schema
 from forj.codegen.lock.workflows import workflow_changes
 from forj.codegen.source.lock_file import LOCK_FILE, Lock, LockedApp, LockedJob
@@ -25,7 +25,7 @@ class Break:
     site: Site
     problem: str
     fix: str
-    when: str = "no such job is stored"  # it may be accepted
+    when: str = NONE_STORED  # it may be accepted
 
     def diagnostic(self) -> Diagnostic:
         accept = f"once {self.when}, run `forj lock --accept {self.accepted_as[0]}`"
@@ -88,16 +88,17 @@ def _changed_jobs(old: LockedApp, new: LockedApp, sites: Sites) -> Iterator[Brea
                 stored, read = vars(job)[role], vars(new.jobs[current])[role]
                 if role == "payload":
                     stored = as_payload_is_read(stored, read)
-                for path, problem, fix in mismatches(stored, read):
+                for each in mismatches(stored, read):
                     harm = "could not run" if role == "payload" else "could not be read"
-                    problem = f'stored "{name}" jobs {harm}: {role}{path} {problem}'
-                    yield Break((name, current), sites[new.name, current], problem, fix)
+                    problem = f'stored "{name}" jobs {harm}: {role}{each}'
+                    site = sites[new.name, current]
+                    yield Break((name, current), site, problem, each.fix, each.when())
             if job.workflow:
                 changes = workflow_changes(job.workflow, new.jobs[current].workflow, old, new)
-                for problem, fix, label in changes:
+                for problem, fix, label, when in changes:
                     site = sites.get((new.name, current, label), sites[new.name, current])
                     problem = f'stored "{name}" workflows could not go on: {problem}'
-                    yield Break((name, current), site, problem, fix, "`queue:verify` passes")
+                    yield Break((name, current), site, problem, fix, when)
 
 
 def as_payload_is_read(stored: Schema, read: Schema) -> Schema:
@@ -116,9 +117,9 @@ def _changed_results(
         problem = f'"{current}" now takes forj.Results, which stored "{name}" jobs may not have'
         yield Break((name, current), site, problem, "give the handler that takes them a new name")
         return
-    for path, problem, fix in mismatches(job.results, read):
-        problem = f'stored "{name}" jobs could not read their batch: results{path} {problem}'
-        yield Break((name, current), site, problem, fix)
+    for each in mismatches(job.results, read):
+        problem = f'stored "{name}" jobs could not read their batch: results{each}'
+        yield Break((name, current), site, problem, each.fix, each.when())
 
 
 def _likely_successor(name: str, job: LockedJob, added: list[str], new: LockedApp) -> str | None:

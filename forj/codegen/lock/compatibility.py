@@ -1,5 +1,6 @@
 """Whether every value that was stored under one schema can be read under another."""
 
+import re
 from collections.abc import Iterator
 from itertools import islice, zip_longest
 from typing import NamedTuple
@@ -7,6 +8,8 @@ from typing import NamedTuple
 from forj.codegen.literals import literal
 from forj.codegen.lock.values import Schema, describe, is_same_kind, of_constant, tightened_rules
 from forj.core.text import nearest
+
+NONE_STORED = "no such job is stored"
 
 _MOST_REPORTED = 20
 _UNTAG = "take discriminator= off the union until the old jobs have drained"
@@ -19,16 +22,24 @@ class Mismatch(NamedTuple):
     path: str  # such as ".items[].price"
     problem: str
     fix: str = _KEEP
+    is_rename: bool = False  # the old value would load, but without one of its fields
+
+    def __str__(self) -> str:
+        return f"{self.path} {self.problem}"
+
+    def when(self, usually: str = NONE_STORED) -> str:
+        """When the change may be accepted."""
+        return f"{NONE_STORED}, or if the two are unrelated" if self.is_rename else usually
 
 
-def mismatches(old: Schema, new: Schema) -> list[Mismatch]:
+def mismatches(old: Schema, new: Schema, *, with_renames: bool = True) -> list[Mismatch]:
     """Empty if the change from `old` to `new` is safe."""
     if old == new:
         return []
     # Inside a recursive model, a pair that is still being compared is taken to fit. If it then
     # does not, whatever relied on it is compared again.
     old, new = dict(old), dict(new)
-    comparison = _Comparison(old.pop("$defs", {}), new.pop("$defs", {}))
+    comparison = _Comparison(old.pop("$defs", {}), new.pop("$defs", {}), with_renames)
     while True:
         known = len(comparison.failures)
         comparison.fitting.clear()
@@ -40,7 +51,10 @@ def mismatches(old: Schema, new: Schema) -> list[Mismatch]:
 class _Comparison:
     """Compares two JSON schemas, and remembers each pair of parts so as to compare it once."""
 
-    def __init__(self, old_definitions: Schema, new_definitions: Schema) -> None:
+    def __init__(
+        self, old_definitions: Schema, new_definitions: Schema, with_renames: bool
+    ) -> None:
+        self._with_renames = with_renames
         self.fitting: set[tuple[str, str]] = set()
         self.failures: dict[tuple[str, str], list[Mismatch]] = {}
         self._old_definitions, self._new_definitions = old_definitions, new_definitions
@@ -61,12 +75,14 @@ class _Comparison:
         for member in before:
             candidates = [choice for choice in after if is_same_kind(member, choice)]
             trials = [list(self._compare_members(member, choice)) for choice in candidates]
-            if not all(trials):  # some candidate has no mismatch
-                continue
-            # Report the details only if it is clear which candidate has replaced this member.
             titles = [choice.get("title") for choice in candidates]
-            if member.get("title") and member["title"] in titles:
-                yield from trials[titles.index(member["title"])]
+            title = member.get("title")
+            namesake = trials[titles.index(title)] if title and title in titles else []
+            if not all(trials):  # some candidate has no mismatch, but it may be another model
+                yield from (each for each in namesake if each.is_rename)
+            # Report the details only if it is clear which candidate has replaced this member.
+            elif namesake:
+                yield from namesake
             elif len(trials) == 1 and sum(is_same_kind(m, candidates[0]) for m in before) == 1:
                 yield from trials[0]
             elif len(before) > 1 and not all(m.get("type") == "boolean" for m in before):
@@ -104,6 +120,7 @@ class _Comparison:
         old_extras = old.get("additionalProperties", False)
         new_extras = new.get("additionalProperties")
         unread = set(stored)
+        added = []
         for name, field in fields.items():
             key = next((k for k in (*field.get("aliases", ()), name) if k in stored), None)
             is_required = name in new.get("required", ())
@@ -120,6 +137,17 @@ class _Comparison:
                 yield Mismatch(f".{name}", "is a new required field", ", and ".join(fixes))
             elif "keys" in old:
                 yield from self.compare(old_extras, field, f".{name}")
+            else:
+                added.append(name)
+
+        for name in added if self._with_renames else ():
+            if former := self._former_name(name, fields[name], {k: stored[k] for k in unread}):
+                problem = f'is new and "{former}" is gone, so a rename would lose the stored value'
+                fix = (
+                    f"if it was renamed, write its type as {_aliased(name, former, stored, fields)}"
+                    f'; or keep "{former}" beside it, and read both until the old jobs have drained'
+                )
+                yield Mismatch(f".{name}", problem, fix, is_rename=True)
 
         if new_extras is False:
             fix = 'keep the field, or stop setting extra="forbid"'
@@ -138,21 +166,47 @@ class _Comparison:
             names = {"enum": sorted(stored)} if old_extras is False else {"type": "string"}
             yield from self.compare(old.get("keys", names), new["keys"], " (its keys)")
 
+    def _former_name(self, name: str, field: Schema, gone: Schema) -> str | None:
+        """The likeliest field that a new one has replaced: it has a like name, or a like type."""
+        kinds = _kinds(field, self._new_definitions)
+        named = [key for key in sorted(gone) if _words(key) & _words(name) or nearest(name, [key])]
+        typed = [key for key in sorted(gone) if kinds & _kinds(gone[key], self._old_definitions)]
+        likely = [key for key in named if key in typed] or named or typed
+        return nearest(name, likely) or next(iter(likely), None)
+
+
+def _words(name: str) -> set[str]:
+    return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[^\W_A-Z]+", name)}
+
+
+def _kinds(schema: Schema, definitions: Schema) -> set[str]:
+    """The kinds of value that it takes. Null is left out, since it says nothing of a field."""
+    kinds = set()
+    for choice in _alternatives(schema, definitions):
+        if "type" not in choice:
+            return {"array", "boolean", "number", "object", "string"}
+        kinds.add(choice["type"])
+        if choice["type"] == "integer" or choice.get("format") == "decimal":
+            kinds.add("number")
+    return kinds - {"null"}
+
 
 def _new_field_fix(name: str, stored: Schema, fields: Schema) -> str:
-    """Advice for a new required field, which may be an old one that was renamed.
-
-    The aliases that it suggests include the new name, or the class's constructor would refuse that.
-    """
+    """Advice for a new required field, which may be an old one that was renamed."""
     read = {key for own, field in fields.items() for key in (own, *field.get("aliases", ()))}
     gone = [key for key in stored if key not in read]
     old = gone[0] if len(gone) == 1 else nearest(name, gone) or "old_name"
+    rename = _aliased(name, old, stored, fields)
+    default = "give it a default (in a TypedDict, make it NotRequired)"
+    return f"{default}; or, if it was renamed, write its type as {rename}" if gone else default
+
+
+def _aliased(name: str, old: str, stored: Schema, fields: Schema) -> str:
+    """The aliases include the new name, or the class's constructor would refuse that."""
     # Jobs from before an earlier rename may still be stored.
     names = [name, *fields[name].get("aliases", ()), old, *stored.get(old, {}).get("aliases", ())]
     choices = ", ".join(map(literal, dict.fromkeys(names)))
-    rename = f"Annotated[..., Field(validation_alias=AliasChoices({choices}))]"
-    default = "give it a default (in a TypedDict, make it NotRequired)"
-    return f"{default}; or, if it was renamed, write its type as {rename}" if gone else default
+    return f"Annotated[..., Field(validation_alias=AliasChoices({choices}))]"
 
 
 def _alternatives(

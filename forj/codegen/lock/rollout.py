@@ -94,12 +94,17 @@ def _payload_news(job: LockedJob, old: LockedJob) -> Iterator[str]:
 def _unreadable(what: str, written: Schema, read: Schema) -> Iterator[str]:
     if written == read:
         return
-    refused = dict.fromkeys(each.path for each in mismatches(written, read))
+    refused = _unfit_paths(written, read)
     for path in refused:
         yield f"old workers may refuse {what}{path}"
-    for path in dict.fromkeys(each.path for each in mismatches(written, _closed(read))):
+    for path in _unfit_paths(written, _closed(read)):
         if path not in refused:
             yield f"old workers would drop {what}{path}"
+
+
+def _unfit_paths(written: Schema, read: Schema) -> list[str]:
+    """A renamed field is left out, since it shows as one that is dropped."""
+    return list(dict.fromkeys(each.path for each in mismatches(written, read, with_renames=False)))
 
 
 def _closed(schema: Any) -> Any:

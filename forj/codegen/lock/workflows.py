@@ -9,12 +9,14 @@ from forj.codegen.source.lock_file import LockedApp, LockedStep, LockedWorkflow
 from forj.core.manifest import ANY_KEY
 
 _REPLACE = 'write `if flow.added("a-new-name"):` with the new code, and keep the old under `else:`'
+_VERIFIED = "`queue:verify` passes"
 
 
 class Change(NamedTuple):
     problem: str
     fix: str
     label: str = ""  # of the step in the new code that shows it
+    when: str = _VERIFIED  # it may be accepted
 
 
 def workflow_changes(
@@ -49,8 +51,8 @@ def _changed_signals(old: LockedWorkflow, new: LockedWorkflow) -> Iterator[Chang
             problem = f'the signal "{name}" is gone, and one may hold it or wait for it'
             yield Change(problem, "keep it in signals=, under that name")
             continue
-        for path, problem, fix in mismatches(schema, new.signals[name]):
-            yield Change(f'in the signal "{name}", value{path} {problem}', fix)
+        for each in mismatches(schema, new.signals[name]):
+            yield Change(f'in the signal "{name}", value{each}', each.fix, "", each.when(_VERIFIED))
 
 
 def _changed_step(old: LockedStep, new: LockedStep, app: LockedApp) -> Iterator[Change]:
@@ -80,10 +82,9 @@ def _changed_results(step: LockedStep, old: LockedApp, new: LockedApp) -> Iterat
     for job in step.jobs:
         if job in old.jobs and job in new.current_names:
             read = new.jobs[new.current_names[job]].result
-            for path, problem, fix in mismatches(old.jobs[job].result, read):
-                yield Change(
-                    f'in the step "{step.label()}", result{path} {problem}', fix, step.label()
-                )
+            for each in mismatches(old.jobs[job].result, read):
+                problem = f'in the step "{step.label()}", result{each}'
+                yield Change(problem, each.fix, step.label(), each.when(_VERIFIED))
 
 
 def _likely_successor(

@@ -61,9 +61,7 @@ def tree(value_type):
 
 
 def found(old, new):
-    return [
-        f"it{path} {problem}" for path, problem, _ in mismatches(schema_of(old), schema_of(new))
-    ]
+    return [f"it{each}" for each in mismatches(schema_of(old), schema_of(new))]
 
 
 @dataclass
@@ -74,6 +72,9 @@ class Point:
 Cat, Dog = model("Cat", kind=Literal["cat"]), model("Dog", kind=Literal["dog"], age=int)
 Validated = Annotated[int, AfterValidator(abs)]
 Bird = model("Bird", kind=Literal["bird"])
+IDS = (list[int] | None, None)
+Flags = model("Flags", is_urgent=(bool, False))
+RENAMED = 'is new and "ids" is gone'
 
 
 @pytest.mark.parametrize(
@@ -83,6 +84,9 @@ Bird = model("Bird", kind=Literal["bird"])
         (model(a=int), model(a=(int, 0))),
         (model(a=int, b=int), model(a=int)),
         (model(a=int), model(a=int, extra="forbid")),
+        (model(ids=IDS), model(note=(str | None, None))),
+        (model(ids=IDS), model(ids=IDS, doc_ids=IDS)),
+        (model(ids=IDS), model(docs=(limited(IDS[0], alias="ids"), None), tags=IDS)),
         (model(a=model("Old", x=int)), model("Renamed", a=model("New", x=int))),
         (model(old=int), model(new=limited(int, validation_alias="old"))),
         (model(old=int), model(new=limited(int, validation_alias=AliasChoices("new", "old")))),
@@ -129,6 +133,14 @@ def test_harmless(old, new):
     [
         (model(a=int), model(a=int, b=str), "it.b is a new required field"),
         (model(a=(int, 0)), model(a=int), "it.a is now required"),
+        (model(ids=IDS), model(documents=IDS), f"it.documents {RENAMED}"),
+        (model(ids=int), model(count=(float, 0)), RENAMED),
+        (model(ids=IDS), model(doc_id=(str, "")), RENAMED),
+        (model(ids=IDS), model(anything=(Any, None)), RENAMED),
+        (model(ids=IDS), model(docs=IDS, extra="allow"), RENAMED),
+        (model(codes=IDS, ids=IDS), model(doc_ids=IDS), RENAMED),
+        (model(a=list[model(ids=IDS)]), model(a=list[model(docs=IDS)]), f"it.a[].docs {RENAMED}"),
+        (model(ids=IDS) | Flags, model(docs=IDS) | Flags, RENAMED),
         (model(title=int), model(title=str), "it.title has changed from integer to string"),
         (
             model(a=int, b=int),

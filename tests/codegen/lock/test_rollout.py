@@ -49,6 +49,7 @@ def notes(old, new):
         (model(a=int, b=int), model(a=int), "may refuse payload.b"),
         (model(a=int), model(a=int, b=(int, 0)), "would drop payload.b"),
         (list[model(a=int)], list[model(a=int, b=(int, 0))], "would drop payload[].b"),
+        (model(a=(int, 0)), model(b=(int, 0)), "would drop payload.b"),
         (model(a=int, b=(int, 0)), model(a=int), None),
         (model(a=int), create_model("Renamed", a=int), None),
     ],
