@@ -12,7 +12,7 @@ P = ParamSpec("P")
 # The last word of each command that changes stored jobs, queues, schedules or messages.
 _CHANGING_VERBS = {
     *("pause", "resume", "retry", "forget", "flush", "purge", "prune", "cancel", "signal", "run"),
-    *("delete", "expedite", "restart", "publish", "ack", "nack", "redrive"),
+    *("delete", "expedite", "restart", "publish", "ack", "nack", "redrive", "move"),
     *("create_queue", "delete_queue", "receive", "subscribe"),
 }
 

@@ -1,4 +1,4 @@
-"""Schedules, declared and set at run time: listing, pausing, running and deleting them."""
+"""Schedules, declared and set at run time: listing, pausing, running, moving, deleting."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from forj.client.dispatch import Dispatch
 from forj.client.kinds import JobKind
-from forj.client.schedules.changes import change_all, check_id, with_pause
+from forj.client.schedules.changes import change_all, check_id, move_to_its_job, with_pause
 from forj.client.schedules.reading import copies_of, find, in_force, statuses_of, walk
 from forj.client.schedules.records import Stored
 from forj.client.schedules.tick_jobs import Template, tick_job
@@ -225,6 +225,16 @@ def select_declared(manager: QueueManager, job_name: str, digest: str | None) ->
     if not found.declared:
         raise ScheduleNotFound(f"the job {quoted(job_name)} no longer declares that schedule")
     return found
+
+
+def move_to_their_jobs(manager: QueueManager) -> int:
+    """Move the run-time schedules whose jobs are in other queues now. Returns how many."""
+    jobs, moved = manager.settings.app.jobs_by_name, 0
+    for queue in manager.queues():
+        for record, *_ in walk([queue]):
+            if record.name in jobs and jobs[record.name].queue != queue.name:
+                moved += move_to_its_job(manager, record.id)
+    return moved
 
 
 def kinds_of(manager: QueueManager, registry: Registry[Any]) -> Callable[[str], JobKind]:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -12,11 +11,13 @@ from forj.client.schedules.reading import walk
 from forj.client.schedules.records import ScheduleRecord
 from forj.client.schedules.tick_jobs import Template, tick_job
 from forj.core.errors import InvalidOption, InvalidPayload
+from forj.core.manifest import App
 from forj.core.probes import PROBE
 from forj.core.records import JobRecord, Status
 from forj.core.schedules import next_tick
 from forj.drivers.protocol.inspection import Everything
-from forj.drivers.protocol.rules import MESSAGES, PAGE_SIZE
+from forj.drivers.protocol.rules import PAGE_SIZE
+from forj.ops.former_queues import other_queues, with_former_queues
 from forj.ops.schedules import NO_HANDLER, kinds_of
 from forj.ops.verify_workflows import workflow_problems
 from forj.queues.manager import Queue, QueueManager
@@ -80,7 +81,9 @@ def verify(
         for record in waiting:
             checked += 1
             report(name, record, problem)
-    schedules = list(_schedules(manager, registry, selected, with_unserved=not queues))
+    homes = selected if queues else with_former_queues(manager).queues()
+    schedules = list(_schedules(manager, registry, homes))
+    notes += _notes_on_moves(app, schedules)
     return {
         "checked": checked,
         "checked_schedules": len(schedules),
@@ -110,25 +113,36 @@ def _examined(
 
 
 def _schedules(
-    manager: QueueManager, registry: Registry[Any], queues: list[Queue], *, with_unserved: bool
+    manager: QueueManager, registry: Registry[Any], queues: list[Queue]
 ) -> Iterator[dict[str, str]]:
     """A row for each run-time schedule. Its problem is empty if this build could fire it."""
     app, kind_named = manager.settings.app, cache(kinds_of(manager, registry))
-
-    def row(queue: Queue, record: ScheduleRecord, problem: str) -> dict[str, str]:
-        schedule = {"id": record.id, "name": record.name, "queue": queue.name}
-        return schedule | {"status": SCHEDULE_STATUS, "problem": problem}
-
     for record, queue, _, _ in walk(queues):
-        is_known = record.name in app.jobs_by_name
-        yield row(
-            queue, record, _problem_of_schedule(record, kind_named) if is_known else NO_HANDLER
-        )
-    for store, name in _other_queues(manager) if with_unserved else ():
-        if name.startswith(f"{app.name}."):
-            former = replace(queues[0], store=store, name=name, physical_name=name)
-            problem = f'no queue of this build is "{name}" at {store.url}'
-            yield from (row(former, each.record, problem) for each in walk([former]))
+        if record.name not in app.jobs_by_name:
+            problem = NO_HANDLER
+        elif queue.name not in manager.settings.queues:
+            problem = (
+                f'no queue of this build is "{queue.physical_name}" at {queue.store.url}; '
+                "schedule:move brings it to its job's queue"
+            )
+        else:
+            problem = _problem_of_schedule(record, kind_named)
+        schedule = {"id": record.id, "name": record.name, "queue": queue.name}
+        yield schedule | {"status": SCHEDULE_STATUS, "problem": problem}
+
+
+def _notes_on_moves(app: App, schedules: list[dict[str, str]]) -> list[str]:
+    """A queue that holds only such schedules looks drained, and yet it still needs a worker."""
+    left_behind = Counter(
+        (each["name"], each["queue"])
+        for each in schedules
+        if not each["problem"] and app.job(each["name"]).queue != each["queue"]
+    )
+    return [
+        f'{count:,} schedule(s) of "{name}" are still in the queue "{queue}", and need a worker '
+        "there; once this build is deployed, run schedule:move"
+        for (name, queue), count in left_behind.items()
+    ]
 
 
 def _problem_of_schedule(record: ScheduleRecord, kind_named: Callable[[str], JobKind]) -> str:
@@ -188,16 +202,7 @@ def stored_jobs(store: Store, physical_name: str) -> Iterator[JobRecord]:
 
 def _unserved(manager: QueueManager) -> Iterator[tuple[Store, str]]:
     """The physical queues with unfinished jobs that share a store with the app's own."""
-    for store, name in _other_queues(manager):
+    for store, name in other_queues(manager):
         counts = with_retries(store.driver.inspector(name).stats).counts
         if any(counts[status] for status in _UNFINISHED):
             yield store, name
-
-
-def _other_queues(manager: QueueManager) -> Iterator[tuple[Store, str]]:
-    queues = manager.queues()
-    served = {(queue.store, queue.physical_name) for queue in queues}
-    for store in dict.fromkeys(queue.store for queue in queues):
-        for name in with_retries(store.driver.queues):
-            if (store, name) not in served and not name.startswith(MESSAGES):
-                yield store, name

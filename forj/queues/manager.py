@@ -83,6 +83,10 @@ class QueueManager:
         """A manager of the same queues, which uses `wrap(store)` in place of each store."""
         return QueueManager(self.settings, cache(lambda url: wrap(self._open_store(url))))
 
+    def with_settings(self, settings: Settings) -> "QueueManager":
+        """A manager of other queues, which shares this one's stores."""
+        return QueueManager(settings, self._open_store)
+
     def close(self) -> None:
         for store in {queue.store for queue in list(self._queues.values())}:
             store.driver.close()

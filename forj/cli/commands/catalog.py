@@ -59,6 +59,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "schedule:pause": schedules.pause,
     "schedule:resume": schedules.resume,
     "schedule:run": schedules.run,
+    "schedule:move": schedules.move,
     "schedule:delete": schedules.delete,
     **{f"message:{command.__name__}": command for command in messages.COMMANDS},
 }

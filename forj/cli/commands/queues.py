@@ -265,7 +265,7 @@ def verify(
     if broken:
         tell(
             f"error: this build could not fire {broken:,} of {schedules:,} stored schedule(s); "
-            "set them again, delete them with schedule:delete, or restore what they need"
+            "set them again, use schedule:move or schedule:delete, or restore what they need"
         )
     if unrunnable:
         raise typer.Exit(1)

@@ -12,6 +12,8 @@ from forj.cli.unknowns import fail_if_unknown
 from forj.core.errors import InvalidOption
 from forj.core.quoting import quoted
 from forj.ops import schedules as ops
+from forj.ops.former_queues import with_former_queues
+from forj.queues.manager import QueueManager
 
 _ROWS_SHOWN = 100
 _TITLES = ("schedule", "last (UTC)", "status", "next (UTC)", "skipped")
@@ -146,7 +148,7 @@ def delete(context: AppContext, target: IdOrName, force: Force = False) -> None:
       bin/app schedule:delete digest-7
       bin/app schedule:delete emails:digest --force
     """
-    found = _select(context, target)
+    found = ops.select(_with_former_queues(context), target)
     in_code = f"{target} declares its schedule in the code; remove it there, or use schedule:pause"
     if not found.stored:
         raise InvalidOption(in_code)
@@ -156,6 +158,23 @@ def delete(context: AppContext, target: IdOrName, force: Force = False) -> None:
     show(f"Deleted {len(found.stored):,} schedule(s).")
     if found.declared:
         tell(f"note: {in_code}")
+
+
+def move(context: AppContext) -> None:
+    """Bring run-time schedules to their jobs' queues, after a job has moved to another.
+
+    It also finds those in a queue that is no longer declared.
+
+    \b
+    Examples:
+      bin/app schedule:move
+    """
+    show(f"Moved {ops.move_to_their_jobs(_with_former_queues(context)):,} schedule(s).")
+
+
+def _with_former_queues(context: AppContext) -> QueueManager:
+    context.obj.select(None)
+    return with_former_queues(context.obj.manager)
 
 
 def _select(context: AppContext, target: str) -> ops.Selection:

@@ -85,11 +85,23 @@ def change_all(
 
 def move(manager: QueueManager, old: Stored, new: ScheduleRecord, queue: str) -> bool:
     """Replace a record by one in another queue. Returns False if it has changed meanwhile."""
-    marked = replace(new, move=Move(queue, new_id()))
+    last_queue = old.record.last_queue or old.queue.name
+    marked = replace(new, move=Move(queue, new_id()), last_queue=last_queue)
     if not _replace(old, marked):
         return False
     finish_move(manager, old._replace(record=marked, text=marked.encode()))
     return True
+
+
+def move_to_its_job(manager: QueueManager, schedule_id: str) -> bool:
+    """Leave a schedule only in its job's queue. Returns whether that took a move."""
+    while old := _settled(manager, schedule_id):
+        job = manager.settings.app.jobs_by_name.get(old.record.name)
+        if job is None or job.queue == old.queue.name:
+            break
+        if move(manager, old, old.record, job.queue):
+            return True
+    return False
 
 
 def finish_move(manager: QueueManager, marked: Stored) -> None:
@@ -127,6 +139,11 @@ def _new_record(
         raise InvalidOption(
             f'"{kind.spec.name}" is no job of {app.name}; use its own app\'s client'
         )
+    if kind.spec.debounce:
+        raise InvalidOption(
+            f'"{kind.spec.name}" is debounced, and a schedule\'s ticks come at set times; '
+            "schedule a job that dispatches it"
+        )
     return ScheduleRecord(
         id=schedule_id,
         schedule=schedule,
@@ -148,7 +165,9 @@ def _replacing(old: Stored, wanted: ScheduleRecord) -> ScheduleRecord:
         is_kept = due and is_tick(wanted.schedule, due[0])
         tick = due[0] - 1 if is_kept else max(mark.tick, old.now)
         mark = mark._replace(tick=tick, schedule=wanted.mark.schedule)
-    return replace(wanted, mark=mark, set_at=old.now, is_paused=before.is_paused)
+    return replace(
+        wanted, mark=mark, set_at=old.now, is_paused=before.is_paused, last_queue=before.last_queue
+    )
 
 
 def _change(

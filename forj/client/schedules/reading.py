@@ -21,7 +21,13 @@ def read(queue: Queue, ids: Sequence[str]) -> tuple[list[Stored], int]:
 
 def copies_of(queues: Sequence[Queue], schedule_id: str) -> list[Stored]:
     """A schedule is in two queues while it moves, or if two callers have just created it."""
-    return [stored for queue in queues for stored in read(queue, [schedule_id])[0]]
+    copies: dict[object, Stored] = {}
+    for queue in queues:
+        for stored in read(queue, [schedule_id])[0]:
+            # Two URLs may lead to one store, and a record that is read twice is no spare copy.
+            identity = queue.physical_name, stored.record.set_at, stored.record.move
+            copies.setdefault(identity, stored)
+    return list(copies.values())
 
 
 def in_force(copies: Iterable[Stored]) -> Stored:

@@ -46,6 +46,7 @@ class ScheduleRecord:
     set_at: int
     is_paused: bool = False
     move: Move | None = None
+    last_queue: str | None = None  # of the mark's job, from a move until the next job
 
     @classmethod
     def decode(cls, schedule_id: str, text: str) -> Self:

@@ -17,7 +17,7 @@ from forj.client.kinds import JobKind
 from forj.client.schedules.changes import finish_move, move
 from forj.client.schedules.records import SKIPPED, ScheduleRecord, Stored, swaps_for
 from forj.client.schedules.tick_jobs import Template, tick_job_or_failing
-from forj.core.errors import DuplicatePending
+from forj.core.errors import DuplicatePending, QueueUnavailable
 from forj.core.outcomes import describe
 from forj.core.quoting import quoted
 from forj.core.schedules import next_tick
@@ -82,10 +82,12 @@ class StoredSchedules:
                 self._report(schedule_id, error)
                 again[schedule_id] = _LONGEST_STUCK
 
-        exclusive = (each.record.mark for each in found if not each.record.schedule.overlap)
-        unfinished = ticks.unfinished_jobs(self._queue, exclusive)
+        unfinished, in_doubt = self._unfinished_jobs(found)
         plans = []
         for stored in found:
+            if stored.record.id in in_doubt:
+                plans.append(_Plan(stored, stored.record, _LONGEST_WAIT))
+                continue
             try:
                 if plan := self._plan(stored, unfinished, self._busy_since):
                     plans.append(plan)
@@ -97,6 +99,28 @@ class StoredSchedules:
         self._count_skips(done)
         left = {plan.new.id for plan in plans} - {plan.new.id for plan in done}
         return again | dict.fromkeys(left, _RETRY_PAUSE)
+
+    def _unfinished_jobs(self, found: list[Stored]) -> tuple[set[str], set[str]]:
+        """The last jobs that have not ended, and the schedules for which that cannot be known.
+
+        A schedule that has moved has left its last job behind, perhaps in a store that is down.
+        """
+        by_queue: dict[str, list[ScheduleRecord]] = {}
+        for record, *_ in found:
+            if not record.schedule.overlap:
+                by_queue.setdefault(record.last_queue or self._queue.name, []).append(record)
+        unfinished: set[str] = set()
+        in_doubt: set[str] = set()
+        for name in by_queue.keys() & self._manager.settings.queues:
+            marks = (record.mark for record in by_queue[name])
+            try:
+                unfinished |= ticks.unfinished_jobs(self._manager.queue(name), marks)
+            except QueueUnavailable as error:
+                if name == self._queue.name:
+                    raise
+                self._report(by_queue[name][0].id, error)
+                in_doubt |= {record.id for record in by_queue[name]}
+        return unfinished, in_doubt
 
     def _plan(self, stored: Stored, unfinished: set[str], busy_since: int) -> _Plan | None:
         """None for a schedule that it has moved to another queue."""
@@ -123,7 +147,7 @@ class StoredSchedules:
             job = tick_job_or_failing(kind, Template.stored(record), tick, now)
             job = job._replace(id=ticks.tick_id(SCHEDULE + record.id, tick))
             job = announce_in_worker(kind, job, {})
-            mark = ticks.fired(mark, job.id)
+            mark, record = ticks.fired(mark, job.id), replace(record, last_queue=None)
         new = replace(record, name=kind.spec.name, mark=mark)
         return _Plan(stored, new, new.due_in(now), job)
 
@@ -176,7 +200,8 @@ class StoredSchedules:
 def _as_duplicate(plan: _Plan) -> _Plan:
     stored = plan.old._replace(record=plan.new, text=plan.new.encode())
     mark = ticks.as_duplicate(plan.old.record.mark, plan.new.mark)
-    return _Plan(stored, replace(plan.new, mark=mark), plan.remind_in)
+    new = replace(plan.new, mark=mark, last_queue=plan.old.record.last_queue)
+    return _Plan(stored, new, plan.remind_in)
 
 
 def _stuck_pause(stored: Stored) -> int:

@@ -101,13 +101,50 @@ def test_verify_checks_stored_schedules(shop):
     assert shop.app("schedule:delete", "mail:digest", "-f").stdout == "Deleted 2 schedule(s).\n"
 
 
-def test_verify_finds_schedules_in_a_removed_queue_that_never_held_a_job(shop):
-    shop.python(SET.format(end=3))
+def test_verify_notes_the_schedules_that_a_moved_job_has_left_behind(shop):
+    shop.python(SET.format(end=4))
+    shop.edit("shop/jobs.py", ' queue="emails",', "")
+    note = '2 schedule(s) of "mail:digest" are still in the queue "emails"'
+    assert note in shop.generate().app("queue:verify").stderr
+    assert shop.app("schedule:move").stdout == "Moved 2 schedule(s).\n"
+    assert set(listed(shop, "queue")) == {"default"}
+    assert "schedule:move" not in shop.app("queue:verify").stderr
+
+
+def test_schedules_in_a_removed_queue_are_found_moved_and_deleted(shop):
+    shop.python(SET.format(end=5))
+    shop.app("schedule:pause", "<d03>")
     shop.edit("shop/jobs.py", ' queue="emails",', "")
     shop.edit("pyproject.toml", "[tool.forj.queues.emails]\nworkers = 6\n", "")
-    done = shop.generate().app("queue:verify", "--json", status=1)
-    (row,) = json.loads(done.stdout)["unrunnable"]
-    assert row["id"] == "<d02>" and 'no queue of this build is "shop.emails"' in row["problem"]
+    shop.generate().python(SET.format(end=3))
+    done = shop.app("queue:verify", "--json", status=1)
+    rows = json.loads(done.stdout)["unrunnable"]
+    assert [row["id"] for row in rows] == ["<d03>", "<d04>"]
+    assert 'no queue of this build is "shop.emails"' in rows[0]["problem"]
+
+    assert shop.app("schedule:delete", "<d04>").stdout == "Deleted 1 schedule(s).\n"
+    assert shop.app("schedule:move").stdout == "Moved 1 schedule(s).\n"
+    assert listed(shop, "id")[3:] == ["<d02>", "<d03>"]
+    assert listed(shop, "paused")[3:] == [False, True]
+    assert "and 2 stored schedule(s)" in shop.app("queue:verify").stdout
+    assert shop.app("schedule:move").stdout == "Moved 0 schedule(s).\n"
+
+
+def test_a_queue_that_two_urls_lead_to_is_not_taken_for_a_former_one(
+    shop, redis_server, monkeypatch
+):
+    monkeypatch.setenv("QUEUE_URL", redis_server.url)
+    monkeypatch.setenv("QUEUE_EMAILS_URL", f"{redis_server.url}?wait_for_replicas=false")
+    shop.python(SET.format(end=3))
+    moved = shop.app("schedule:move")
+    assert listed(shop, "queue", "--tenant", "t2") == ["emails"]
+    assert moved.stdout == "Moved 0 schedule(s).\n"
+
+
+def test_a_debounced_job_gets_no_schedule(shop):
+    schedule = 'schedule=forj.Every("1d", payload={"user": 1})'
+    shop.edit("shop/jobs.py", schedule, 'debounce=forj.Debounce("5s")')
+    assert "is debounced" in shop.generate().python(SET.format(end=3), status=1).stderr
 
 
 def test_check_validates_declared_payloads_with_the_real_types(shop):

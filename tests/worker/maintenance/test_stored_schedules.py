@@ -18,6 +18,7 @@ from forj.client.schedules.reading import copies_of, skipped_ticks
 from forj.drivers.protocol.jobs import Claim
 from forj.drivers.protocol.rules import PAGE_SIZE, SCHEDULE
 from forj.ops.verify import stored_jobs
+from forj.worker.maintenance import ticks
 from forj.worker.maintenance.stored_schedules import StoredSchedules
 from tests.drivers.queue import AWKWARD
 from tests.support.stores import on_durable_stores, on_every_store, on_stores
@@ -243,6 +244,28 @@ def test_a_move_to_another_store_survives_its_movers_death(
     workers.advance(LEASE)
     assert [workers.advance(LEASE), workers.advance(HOUR)] == [1, 2]
     assert [each.queue.name for each in copies_of(workers.manager.queues(), "s")] == [queue]
+
+
+def test_a_schedule_that_has_moved_waits_for_the_job_that_it_left_behind(
+    two_stores, workers, schedules, depot, order, monkeypatch
+):
+    exclusive = forj.Every("1h", catch_up=True)
+    schedules.set("s", exclusive, depot.jobs.order_plain.step(order()))
+    assert workers.advance(HOUR) == 1
+    for label in "ab":
+        schedules.set("s", exclusive, depot.jobs.order_other.step(order(label=label)))
+    assert workers.advance(HOUR) == 1
+    workers.end_jobs()
+
+    def unreachable(queue, marks):
+        raise forj.QueueUnavailable("down")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ticks, "unfinished_jobs", unreachable)
+        assert workers.advance(LEASE) == 1
+    assert [workers.advance(LEASE), workers.advance(HOUR)] == [2, 2]
+    workers.end_jobs()
+    assert workers.advance(LEASE) == 3
 
 
 def test_a_mover_that_froze_does_not_bring_back_what_was_deleted(
