@@ -38,7 +38,7 @@ from forj.ops.workflows import describe_batch
 from forj.queues.batch_states import BatchState
 from forj.queues.manager import Queue, QueueManager
 from forj.queues.store import with_retries
-from forj.queues.workflow_records import BATCHES, CHAINS, Shelf
+from forj.queues.workflow_records import BATCHES, CHAINS, Shelf, has_had_workflows
 
 Values = dict[str, Any]
 _Record = tuple[str, str, str]  # its key, its home and its text
@@ -88,14 +88,19 @@ def list_workflows(
             raise InvalidOption(f"no workflow is named {quoted(wanted.name)}; {hint}")
         declared = {name: spec for name, spec in declared.items() if spec is declared[wanted.name]}
     homes = {spec.queue for spec in declared.values()}
-    queues = [each for each in manager.queues(wanted.queue) if wanted.queue or each.name in homes]
     paths = [
         Latest(state)
         for state in get_args(State)
         if status in (None, status_of(state, is_due=False), status_of(state, is_due=True))
     ]
     walk = Walk(paths, ["header"], after)
-    _, unreachable = ask_each(queues, lambda queue: walk.open(queue.name, queue, paths))
+
+    def begin(queue: Queue) -> None:
+        # Other queues are left out, since each of their jobs would have to be read.
+        if wanted.queue or queue.name in homes or has_had_workflows(queue):
+            walk.open(queue.name, queue, paths)
+
+    _, unreachable = ask_each(manager.queues(wanted.queue), begin)
 
     def keeps(found: Found) -> bool:
         _, row, now = found

@@ -6,10 +6,12 @@ an entry of its own. So chosen ids collide with no job's, and can be used again 
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
 from forj.core.durations import to_millis
 from forj.core.errors import QueueUnavailable
+from forj.drivers.protocol.kv import Swap
 from forj.drivers.protocol.rules import LISTED, PAGE_SIZE
 from forj.queues.manager import Queue, QueueManager
 from forj.queues.store import with_retries
@@ -17,6 +19,7 @@ from forj.queues.store import with_retries
 T = TypeVar("T")
 
 _FIRST_CHECK = 15 * 60_000
+_HAS_WORKFLOWS = "has workflows"
 
 
 class Shelf(NamedTuple):
@@ -47,6 +50,16 @@ class Shelf(NamedTuple):
 
 
 CHAINS, BATCHES = Shelf("chain"), Shelf("batch")
+
+
+def note_workflows(queue: Queue) -> None:
+    """Record that a queue has workflows, so that lists still look there once they have moved."""
+    with suppress(QueueUnavailable):  # a worker must start on a full store too
+        queue.kv.swap(Swap(_HAS_WORKFLOWS, None, "1"))
+
+
+def has_had_workflows(queue: Queue) -> bool:
+    return with_retries(queue.kv.get, _HAS_WORKFLOWS).value is not None
 
 
 def first_found(queues: Iterable[Queue], look: Callable[[Queue], T | None]) -> T | None:

@@ -18,6 +18,7 @@ from forj.core.durations import format_duration
 from forj.core.probes import PROBE
 from forj.queues.manager import QueueManager
 from forj.queues.store import with_retries
+from forj.queues.workflow_records import note_workflows
 from forj.worker.background import Background, join, wait_again
 from forj.worker.errors import WorkerFailed, refuse_green_threads
 from forj.worker.execution.attempt import Attempt
@@ -154,6 +155,7 @@ class Worker:
 
     async def _open(self, on_ready: Callable[[], None]) -> None:
         await self._check_stores()
+        await self._note_workflows()
         self._standby.start()
         queues = {consumer.queue.name for consumer in self._consumers}
         await self._application.open(queues, with_services=self._options.hosts_services)
@@ -194,6 +196,11 @@ class Worker:
         if self._options.warns_of_stores:
             for warning in dict.fromkeys(warnings):
                 log.warning("%s", warning)
+
+    async def _note_workflows(self) -> None:
+        homes = {job.queue for job in self._settings.app.jobs if job.workflow}
+        for queue in (each.queue for each in self._consumers if each.queue.name in homes):
+            await queue.store.call(partial(note_workflows, queue))
 
     def _start_fetching(self) -> None:
         for store in {consumer.queue.store for consumer in self._consumers}:

@@ -129,3 +129,18 @@ def test_the_commands(depot, order):
     assert (batch["status"], batch["counts"]["cancelled"]) == ("Cancelled", 3)
     assert "2 of 2" in depot.app("chain:list").stdout
     assert depot.app("chain:show", "report-7").stdout.count("Succeeded") == 3
+
+
+def test_a_workflow_is_still_listed_after_its_job_has_moved_to_another_queue(shop):
+    source = """
+        import forj
+
+        @forj.job("orders:wait", queue="emails")
+        async def wait(flow: forj.Flow) -> None:
+            await flow.sleep("a while", "1h")
+    """
+    shop.write({"shop/jobs.py": source}).generate().app("job:dispatch", "orders:wait")
+    shop.app("worker", "--burst")
+    shop.edit("shop/jobs.py", ', queue="emails"', "")
+    (row,) = json.loads(shop.generate().app("workflow:list", "--json").stdout)["workflows"]
+    assert (row["name"], row["queue"]) == ("orders:wait", "emails")
