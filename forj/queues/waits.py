@@ -3,7 +3,7 @@
 Each answer takes a bounded number of reads, however many jobs wait. Every read blocks.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from itertools import takewhile
@@ -116,10 +116,7 @@ class WaitReader:
         return Wait("backlog")
 
     def ahead_of(self, job: Row, wait: Wait) -> tuple[list[Row], bool]:
-        """The jobs that go first, and whether there may be more than have been read.
-
-        Where tenants take turns, another tenant's job counts only if its priority is higher.
-        """
+        """The jobs that go first, and whether there may be more."""
         control = wait.control
         if control and control.has_line:
             line, has_more = self._first_page(InLine(control.key))
@@ -133,15 +130,12 @@ class WaitReader:
             takes_turns = True
         else:
             return [], False
-        takes_turns = takes_turns and self._queue.settings.spec.fair
-        earlier = [
-            other
-            for other in sorted(others, key=_rank)
-            if _rank(other) < _rank(job)
-            and other.tenant not in self._paused_tenants
-            and (not takes_turns or other.tenant == job.tenant or other.priority < job.priority)
-        ]
-        return [*wait.holders, *earlier], has_more
+        others = [each for each in sorted(others, key=_rank) if each.id != job.id]
+        others = [each for each in others if each.tenant not in self._paused_tenants]
+        if not takes_turns or not self._queue.settings.spec.fair:
+            return [*wait.holders, *(each for each in others if _rank(each) < _rank(job))], has_more
+        earlier, is_open = _before_its_turn(job, others, has_single_turns=control is not None)
+        return [*wait.holders, *earlier], has_more or is_open
 
     def _read_holders(self, control: Control) -> Sequence[Row]:
         if control.has_line:
@@ -185,6 +179,28 @@ def slot_holders(queue: Queue) -> dict[str, list[Row]]:
 def due_time(job: Row | JobRecord) -> int | None:
     """None for a workflow that waits with no deadline, which is stored as due in a century."""
     return None if job.due_at - job.changed_at >= _NEVER else job.due_at
+
+
+def _before_its_turn(
+    job: Row, others: list[Row], *, has_single_turns: bool
+) -> tuple[list[Row], bool]:
+    """Those that surely go first where tenants take turns, and whether any other may.
+
+    While a turn is one job, each tenant gets as many turns first as the job's own tenant does.
+    """
+    rivals = [each for each in others if each.priority == job.priority]
+    own = [each for each in rivals if each.tenant == job.tenant and each.seq < job.seq]
+    turns: Counter[str | None] = Counter()
+    rounds = list(enumerate(own))
+    sure_rounds = len(own) if has_single_turns else 0
+    for each in rivals:
+        if each.tenant != job.tenant:
+            if turns[each.tenant] < sure_rounds:
+                rounds.append((turns[each.tenant], each))
+            turns[each.tenant] += 1
+    rounds.sort(key=lambda pair: (pair[0], pair[1].seq))
+    urgent = [each for each in others if each.priority < job.priority]
+    return urgent + [each for _, each in rounds], max(turns.values(), default=0) > sure_rounds
 
 
 def _is_one_by_one(control: Control) -> bool:

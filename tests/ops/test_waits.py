@@ -95,6 +95,25 @@ def test_a_long_line_is_counted_only_so_far(manager, queue):
     assert [job["id"] for job in far["ahead"]] == [*"01234"]
 
 
+@on_every_store
+def test_other_tenants_turns_count_at_a_shared_limit(manager, queue):
+    queue = queue()
+    for id in ("holder", "a1", "b1", "a2", "b2", "a3", "c1"):
+        queue.push(id, header=of(id[0]), controls="c/*/partner=1")
+        queue.claim()
+    waits = {id: describe_wait(manager.queue("default"), id) for id in ("a3", "a2", "c1")}
+    assert [(each["ahead_count"], each["is_partial"]) for each in waits.values()] == [
+        (6, False),
+        (4, True),
+        (1, True),
+    ]
+    started = ["holder"]
+    while started[-1] != "a3":
+        queue.settle(started[-1], "succeeded")
+        started += queue.claim()
+    assert sorted(started) == ["a1", "a2", "a3", "b1", "b2", "c1", "holder"]
+
+
 def test_a_query_for_one_tenant_learns_no_id_of_another(depot, queue):
     for tenant in ("zeta", "acme"):
         queue().push(tenant, header=of(tenant), controls="o/*/key=1")
