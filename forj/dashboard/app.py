@@ -155,7 +155,8 @@ class Dashboard:
         manager = self._guarded(current.manager)
         urls = [queue.url for queue in manager.settings.queues.values()]
         unused = absences(url for url in urls if not self._files.has_gone(url))
-        return Visit(request, path, manager, current, self._guards, unused, self._wiring.problem)
+        replaced, problem = self._files.replaced(), self._wiring.problem
+        return Visit(request, path, manager, current, self._guards, unused, replaced, problem)
 
     def _route(self, visit: Visit) -> Response:
         request, path = visit.request, visit.path

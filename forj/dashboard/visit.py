@@ -4,6 +4,7 @@ import re
 import secrets
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
@@ -34,6 +35,7 @@ class Visit:
     wiring: Wiring
     guards: Guards
     missing_files: list[str]  # about each SQLite file that has never been there
+    replaced_files: list[Path]
     wiring_problem: str | None
     is_signed_in: bool = False
     form: dict[str, str] = field(default_factory=dict)
@@ -70,6 +72,10 @@ class Visit:
     def get(self, name: str) -> str | None:
         """A query parameter. An empty one, as a form sends it, is none."""
         return self.request.query_params.get(name) or None
+
+    def typed(self, name: str) -> str | None:
+        """A query parameter that a person may have pasted, without the spaces around it."""
+        return (self.get(name) or "").strip() or None
 
     def require(self, name: str) -> str:
         value = self.get(name)
@@ -110,6 +116,7 @@ class Visit:
             "is_signed_in": self.is_signed_in,
             "unreachable": {},
             "missing_files": self.missing_files,
+            "replaced_files": self.replaced_files,
             "wiring_problem": self.wiring_problem,
             "status_code": code,
             "drawn_at": timestamp(now_millis()),

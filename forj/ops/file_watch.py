@@ -22,7 +22,7 @@ class FileWatch:
     """Remembers which SQLite files it has seen."""
 
     def __init__(self) -> None:
-        self._seen: set[Path] = set()
+        self._first_inodes: dict[Path, int | None] = {}
 
     def guarding(self, manager: QueueManager) -> QueueManager:
         """A manager of the same stores, whose every call to SQLite first passes `check`."""
@@ -39,10 +39,15 @@ class FileWatch:
 
     def has_gone(self, url: StoreUrl) -> bool:
         if is_absent(url):
-            return url.path in self._seen
-        if url.driver == "sqlite":
-            self._seen.add(url.path)
+            return url.path in self._first_inodes
+        if url.driver == "sqlite" and not self._first_inodes.get(url.path):
+            self._first_inodes[url.path] = _inode_of(url.path)
         return False
+
+    def replaced(self) -> list[Path]:
+        """Those that are another file now, as when a worker has made one in place of the first."""
+        seen = list(self._first_inodes.items())
+        return [path for path, first in seen if first and _inode_of(path) not in (None, first)]
 
     def check(self, url: StoreUrl, *, writes: bool) -> None:
         """Raise `StoreMissing` if the file has gone, or a write would have to make its folder."""
@@ -56,6 +61,13 @@ class FileWatch:
                 f"there is no folder {url.path.parent} for the SQLite file; put it back, or start "
                 "a worker to begin with an empty one"
             )
+
+
+def _inode_of(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:  # the driver has the words for it
+        return None
 
 
 class _GuardedDriver(SqliteDriver):

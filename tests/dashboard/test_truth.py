@@ -116,6 +116,21 @@ def test_a_folder_that_is_moved_away_is_missed_and_not_made_again(folder, depot,
     assert "Waiting 1" in words_of(visitor.get(""))
 
 
+def test_a_file_that_another_process_has_made_anew_is_not_taken_for_the_old(folder, depot, queue):
+    queue().push("a")
+    visitor = visitor_of(depot)
+    assert health_of(visitor.get("")) == "Live"
+    moved = folder.rename(folder.with_name("moved"))
+    queue().push("b")
+    for path in STORE_PAGES:
+        answer = visitor.get(path)
+        assert "has been replaced since this dashboard started" in answer.text, path
+    assert health_of(visitor.get("")) == "New store"
+    folder.rename(folder.with_name("new"))
+    moved.rename(folder)
+    assert health_of(visitor.get("")) == "Live"
+
+
 def test_a_store_that_was_never_there_reads_as_that(folder, depot, queue):
     visitor = visitor_of(depot, token="secret")
     page = press(visitor, visitor.get(""), "Sign in", token="secret")

@@ -60,7 +60,7 @@ def filter_of(visit: Visit) -> JobFilter:
         )
     return JobFilter(
         status=Status(status.capitalize()) if status else None,
-        name=(visit.get("name") or "").strip() or None,
+        name=visit.typed("name"),
         metadata=(key, value) if metadata else None,
         **{name: visit.get(name) for name in ("queue", "tenant", "id", "cause", "message")},
     )

@@ -17,8 +17,6 @@ def page(visit: Visit) -> Response:
         for job in describe_wiring(visit.manager.settings.app, None)
         if any(job["policy"][option] for option in ("limits", "debounce", "expires"))
     ]
-    filters = {
-        name: (visit.get(name) or "").strip() or None for name in ("queue", "search", "tenant")
-    }
+    filters = {name: visit.typed(name) for name in ("queue", "search", "tenant")}
     found = limits_in_use(visit.queues(), filters["search"], filters["tenant"], number)
     return visit.render("limits", **found, filters=filters, jobs=declared)

@@ -11,8 +11,8 @@ _SHOWN = 50
 
 
 def page(visit: Visit) -> Response:
-    filters = {key: visit.get(key) for key in ("queue", "name", "tenant")}
-    filters["id"] = (visit.get("id") or "").strip() or None
+    filters = {key: visit.get(key) for key in ("queue", "tenant")}
+    filters |= {key: visit.typed(key) for key in ("name", "id")}
     wanted = ops.ScheduleFilter(filters["name"], filters["tenant"], filters["id"])
     queues = visit.queues()
     found = ops.list_schedules(

@@ -29,15 +29,15 @@ def page(visit: Visit) -> Response:
 
 
 def chains(visit: Visit) -> Response:
-    if id := _text(visit, "id"):
+    if id := visit.typed("id"):
         found = ops.show_chain(visit.manager, id, visit.get("queue"))
         return visit.render("chain", chain=found, unreachable=found["unreachable"])
     return _list(visit, "chains", list_chains, RECORD_STATUSES)
 
 
 def batches(visit: Visit) -> Response:
-    if id := _text(visit, "id"):
-        status, after = _text(visit, "status"), visit.number("after") if visit.get("after") else 0
+    if id := visit.typed("id"):
+        status, after = visit.typed("status"), visit.number("after") if visit.get("after") else 0
         found = ops.show_batch(visit.manager, id, status, after, _PAGE_SIZE, visit.get("queue"))
         return visit.render(
             "batch", batch=found, status=status and status.lower(), unreachable=found["unreachable"]
@@ -68,7 +68,7 @@ def chain_or_batch_with(visit: Visit, id: str, unreachable: Collection[str]) -> 
 def _list(
     visit: Visit, noun: str, read: Callable[..., dict[str, Any]], statuses: Sequence[Status]
 ) -> Response:
-    given = {name: _text(visit, name) for name in ("status", "queue", "name", "tenant")}
+    given = {name: visit.typed(name) for name in ("status", "queue", "name", "tenant")}
     found = read(
         visit.manager, visit.get("after") or "", _PAGE_SIZE, ListFilter(**given), _PATIENCE
     )
@@ -76,7 +76,3 @@ def _list(
     return visit.render(
         "workflows", **found, noun=noun, items=found[noun], filters=filters, statuses=statuses
     )
-
-
-def _text(visit: Visit, name: str) -> str | None:
-    return (visit.get(name) or "").strip() or None
