@@ -48,7 +48,9 @@ async def fulfil(payload: Order, flow: forj.Flow, jobs: Jobs) -> None:
     await flow.run(jobs.orders_charge.step(payload))
     if flow.added("tidy"):
         await flow.gather("tidying", [jobs.orders_tidy.step()])
-    await flow.wait(APPROVED)
+    if await flow.wait(APPROVED):
+        for line in payload.lines:
+            await flow.sleep("packing", 1, key=f"line-{{line.sku}}")
 """
 
 SOURCES = {1: FORMAT_1, 2: FORMAT_2}

@@ -101,6 +101,9 @@ def _locked_step(step: WorkflowStep) -> LockedStep:
         guards=sorted(step.guards),
         after=sorted(step.after),
         again_after=sorted(step.again_after),
+        keys={key: sorted(guards) for key, guards in step.keys.items()},
+        ways=sorted(map(list, step.ways)) if any(step.ways) else [],
+        despite=sorted(step.despite),
     )
 
 

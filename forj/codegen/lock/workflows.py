@@ -1,15 +1,17 @@
 """Finds the changes after which a stored workflow would not go on as it began."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from forj.codegen.literals import literal
 from forj.codegen.lock.compatibility import mismatches
-from forj.codegen.source.lock_file import LockedApp, LockedStep, LockedWorkflow
+from forj.codegen.source.lock_file import FAILURE, NOT, UNDER, LockedApp, LockedStep, LockedWorkflow
 from forj.core.manifest import ANY_KEY
 
 _REPLACE = 'write `if flow.added("a-new-name"):` with the new code, and keep the old under `else:`'
 _VERIFIED = "`queue:verify` passes"
+_ENDED = "every workflow that began before this change has ended"  # where that command cannot tell
 
 
 class Change(NamedTuple):
@@ -35,6 +37,7 @@ def workflow_changes(
     for step in old.steps:
         if step.label() in kept:
             yield from _changed_step(step, by_label[step.label()], new_app)
+            yield from _changed_keys(step, by_label[step.label()], old, new)
             yield from _changed_results(step, old_app, new_app)
             continue
         successor = _likely_successor(step, unknown, old)
@@ -43,6 +46,7 @@ def workflow_changes(
         yield _gone_step(step, successor)
     yield from _moved_steps(old, new, kept)
     yield from _unguarded_steps(unknown, old, new, kept)
+    yield from _repeated_steps(old, new, kept)
 
 
 def _changed_signals(old: LockedWorkflow, new: LockedWorkflow) -> Iterator[Change]:
@@ -75,6 +79,39 @@ def _changed_step(old: LockedStep, new: LockedStep, app: LockedApp) -> Iterator[
     for guard in sorted(set(old.guards) - set(new.guards)):
         problem = f'the step "{label}" has left flow.added("{guard}"), and some have skipped it'
         yield Change(problem, "keep it under that guard", label)
+
+
+def _changed_keys(
+    step: LockedStep, now: LockedStep, old: LockedWorkflow, new: LockedWorkflow
+) -> Iterator[Change]:
+    if not step.keys or not now.keys:
+        return
+    label, keys = now.label(), [_with_current_names(key, new) for key in step.keys]
+    gone = [key for key in keys if key not in now.keys]
+    added = [key for key in sorted(now.keys) if key not in keys]
+    unguarded = [key for key in added if set(now.keys[key]) <= old.additions]
+    replace = 'write `if flow.added("a-new-name", key=...):` with the new call'
+    if gone and added:
+        problem = f'the key of the step "{label}" was `{gone[0]}`, and is now `{added[0]}`'
+        fix = f"compute it as before; or {replace}, and keep the old under `else:`"
+        yield Change(f"{problem}, so finished steps would run again", fix, label, _ENDED)
+    elif gone:
+        problem = f'the step "{label}" has lost the key `{gone[0]}`, and some may have run it'
+        fix = 'keep it for them, under `if not flow.added("a-new-name", key=...):`'
+        yield Change(problem, fix, label, _ENDED)
+    elif unguarded:
+        problem = (
+            f'the step "{label}" has the new key `{unguarded[0]}`, so it may run again or late'
+        )
+        yield Change(problem, f"{replace}, and keep the old call as it was", label, _ENDED)
+
+
+def _with_current_names(key: str, workflow: LockedWorkflow) -> str:
+    """A key may be made of the result of a step whose job has been renamed."""
+    for step in workflow.steps:
+        for alias in step.aliases:
+            key = key.replace(f"<{alias}>", f"<{step.name}>")
+    return key
 
 
 def _changed_results(step: LockedStep, old: LockedApp, new: LockedApp) -> Iterator[Change]:
@@ -147,18 +184,92 @@ def _unguarded_steps(
     for step in steps:
         label = step.label()
         later = [other for other in kept.values() if label in earlier[other]]
-        if step.kind == "added":
-            if step.name in old.retired:
-                problem = f'flow.added("{step.name}") was used before, and some may hold its answer'
-                yield Change(problem, "choose another name", label)
-        elif later and not _is_guarded(step, old):
+        if step.kind == "added" and step.name in old.retired:
+            problem = f'flow.added("{step.name}") was used before, and some may hold its answer'
+            yield Change(problem, "choose another name", label)
+        elif _is_guarded(step, old):
+            continue
+        elif later and step.kind != "added":
             problem = (
                 f'the new step "{label}" comes before "{later[0]}", so those that are past '
                 "that would run it late"
             )
-            key = ", key=..." if step.again_after else ""
-            fix = f"put it under `if flow.added({literal(f'with-{step.name}')}{key}):`"
-            yield Change(problem, fix, label)
+            fix = (
+                f"put it under `if flow.added({literal(f'with-{step.name}')}{_key_advice(step)}):`"
+            )
+            yield Change(problem, fix, label, _ENDED if step.ways else _VERIFIED)
+        else:
+            yield from _new_branches(step, step.ways, old, new, kept)
+
+
+def _repeated_steps(
+    old: LockedWorkflow, new: LockedWorkflow, kept: Mapping[str, str]
+) -> Iterator[Change]:
+    """An existing step may be called on a new branch too."""
+    before = {kept.get(step.label()): step.ways or [[]] for step in old.steps}
+    for step in new.steps:
+        known = before.get(step.label())
+        if known and len(step.ways) > len(known):
+            yield from _new_branches(step, [w for w in step.ways if w not in known], old, new, kept)
+
+
+def _new_branches(
+    step: LockedStep,
+    ways: list[list[str]],
+    old: LockedWorkflow,
+    new: LockedWorkflow,
+    kept: Mapping[str, str],
+) -> Iterator[Change]:
+    guards = {UNDER + name for name in new.additions - old.additions}
+    unguarded = [way for way in ways if guards.isdisjoint(way)]
+    now = {each.label(): each for each in new.steps}
+    for other in old.steps:
+        label = kept.get(other.label())
+        if label and any(_is_turned_from(way, other, now[label], kept) for way in unguarded):
+            is_guard = step.kind == "added"
+            what = f'flow.added("{step.name}")' if is_guard else f'the step "{step.label()}"'
+            problem = (
+                f'{what} is on a new branch that skips "{label}", so those that have '
+                "reached that step could turn off there"
+            )
+            name = literal(step.name if is_guard else f"with-{step.name}")
+            guard = f"flow.added({name}{_key_advice(step)})"
+            fix = f"guard the whole branch, with its return or raise: `if ... and {guard}:`"
+            yield Change(problem, fix, step.label(), _ENDED)
+            return
+
+
+def _is_turned_from(
+    way: list[str], old: LockedStep, new: LockedStep, kept: Mapping[str, str]
+) -> bool:
+    """Whether this way parts from an existing step, which has a condition that it did not have.
+
+    A workflow that has reached the step has met its old conditions, and meets them in a replay.
+    """
+    needed = _conditions(new)
+    if not any(_opposite(each) in needed for each in way):
+        return False
+    # A step's failure is on record, so a new handler turns only those that had survived it.
+    survived = {f"{NOT}{FAILURE}{kept.get(label)}" for label in old.despite}
+    fresh = needed - (_conditions(old) | Counter(way))
+    return any(each in survived or not each.startswith(NOT + FAILURE) for each in fresh)
+
+
+def _conditions(step: LockedStep) -> Counter[str]:
+    """They are counted, since a new branch may have the same test as an old one."""
+    found: Counter[str] = Counter()
+    for way in step.ways:
+        others = {each for other in step.ways if other is not way for each in other}
+        found |= Counter(c for c in way if not c.startswith(UNDER) and _opposite(c) not in others)
+    return found
+
+
+def _opposite(condition: str) -> str:
+    return condition.removeprefix(NOT) if condition.startswith(NOT) else NOT + condition
+
+
+def _key_advice(step: LockedStep) -> str:
+    return ", key=..." if step.again_after else ""
 
 
 def _is_guarded(step: LockedStep, old: LockedWorkflow) -> bool:

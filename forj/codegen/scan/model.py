@@ -120,6 +120,10 @@ class WorkflowStep:
     guards: frozenset[str]  # it runs only where `flow.added` has said True to these
     after: frozenset[str] = frozenset()  # each may come just before it
     again_after: frozenset[str] = frozenset()  # the same, from the round before, in a loop
+    # If its key is computed: each way in which it is, and the guards that that way is under.
+    keys: dict[str, frozenset[str]] = field(default_factory=dict)
+    ways: frozenset[tuple[str, ...]] = frozenset()  # for each call: the conditions that it is under
+    despite: frozenset[str] = frozenset()  # it may be reached after these have failed
 
 
 @dataclass(eq=False, kw_only=True)

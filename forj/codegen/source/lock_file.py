@@ -15,6 +15,11 @@ from forj.core.text import decode_file, shorten
 LOCK_FILE = "forj.lock"
 LOCK_FORMAT = 2  # which added workflows and revisions
 
+# A condition of a step is the digest of a test, or else a label or a name after one of these.
+FAILURE = "failure of "
+UNDER = "under "  # a guard
+NOT = "not "  # before a digest or a failure
+
 # For git's conflict markers: (the part that a line is in, its marker) -> the part that follows.
 _MARKERS: dict[tuple[str | None, str], str | None] = {
     (None, "<<<<<<<"): "ours",
@@ -40,6 +45,9 @@ class LockedStep:
     guards: list[str] = field(default_factory=list)
     after: list[str] = field(default_factory=list)
     again_after: list[str] = field(default_factory=list)
+    keys: dict[str, list[str]] = field(default_factory=dict)
+    ways: list[list[str]] = field(default_factory=list)
+    despite: list[str] = field(default_factory=list)
 
     def label(self, alias: str | None = None) -> str:
         return StepSpec(self.kind, alias or self.name, key=self.key).label
@@ -184,7 +192,8 @@ def _app(app: dict[str, Any]) -> LockedApp:
             names += job.workflow.retired
             for step in job.workflow.steps:
                 names += [step.kind, step.name, *step.aliases, *step.jobs, *step.guards]
-                names += [*step.after, *step.again_after]
+                names += [*step.after, *step.again_after, *step.despite]
+                names += [name for some in (*step.keys.values(), *step.ways) for name in some]
         if type(job.revision) is not int:
             raise ValueError(f"the revision of {quoted(name)} is no whole number")
         if not all(isinstance(schema, dict) for schema in schemas):

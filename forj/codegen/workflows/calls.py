@@ -4,6 +4,7 @@ import ast
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple
 
 from forj.codegen.diagnostics import Diagnostic, Diagnostics, Site
@@ -12,7 +13,11 @@ from forj.codegen.resolve.constants import WrittenSignal, evaluate
 from forj.codegen.resolve.symbols import Resolver, Symbol
 from forj.codegen.resolve.types import NONE
 from forj.codegen.scan.model import Job, WorkflowStep
+from forj.codegen.source.files import digest
+from forj.codegen.source.lock_file import FAILURE, NOT, UNDER
+from forj.codegen.workflows.origins import Given, Origin, Origins, Turn
 from forj.codegen.workflows.paths import Path
+from forj.codegen.workflows.shapes import ShapeReader, either
 from forj.codegen.workflows.values import (
     UNKNOWN,
     Constant,
@@ -49,6 +54,9 @@ class Made(NamedTuple):
     step: StepSpec
     site: Site
     is_fixed: bool  # whether it has this name and key each time
+    key: Origins
+    guards: frozenset[str]
+    turns: set[Turn]  # that may lead to it
 
 
 class Calls:
@@ -64,7 +72,9 @@ class Calls:
         self._resolver = resolver
         self._diagnostics = diagnostics
 
-    def add(self, kind: str, given: Mapping[str, Values], site: Site, path: Path) -> Values:
+    def add(
+        self, kind: str, given: Mapping[str, Values], key_origins: Origins, site: Site, path: Path
+    ) -> Values:
         """Record a call with these arguments, and advance `path`. Returns its value."""
         key = self._key(given.get("key", _NONE))
         steps = [replace(step, key=key) for step in self._steps(kind, given, site)]
@@ -74,7 +84,7 @@ class Calls:
                 self._diagnostics.add(_used_twice(step, site, self.steps[step.label].site))
             self._merge(step, site, path)
             path.maybe_made |= {len(self.made)}
-            self.made.append(Made(step, site, is_fixed))
+            self.made.append(Made(step, site, is_fixed, key_origins, path.guards, set(path.turns)))
         path.last = frozenset(step.label for step in steps)
         if len(steps) == 1:
             path.surely_used |= path.last
@@ -86,13 +96,36 @@ class Calls:
 
         Unless `is_sure`, a branch in the loop may be what ends it.
         """
-        for number, (step, site, is_fixed) in enumerate(self.made[first:], first):
+        for number, (step, site, is_fixed, _, _, turns) in enumerate(self.made[first:], first):
             self.steps[step.label].again_after |= again.last | again.beside
+            if number in again.maybe_made:
+                turns |= again.turns
+                self.steps[step.label].despite |= again.failed
             is_repeated = is_sure or step.label in again.surely_used
             if is_fixed and is_repeated and number in again.maybe_made:
                 message = f'the step "{step.name}" is in a loop, and has the same key each time'
                 help = "give it a key= that differs each time round, such as the item's id"
                 self._diagnostics.add(Diagnostic(site, "duplicate-step", message, help))
+
+    def add_keys(self, reader: ShapeReader) -> None:
+        """Once the whole handler has been read, since a loop's end may change a key."""
+        for made in self.made:
+            keys = self.steps[made.step.label].keys
+            for origin in made.key if made.step.key == ANY_KEY else ():
+                for shape in reader.shapes(origin):
+                    guards = made.guards | shape.guards
+                    keys[shape.as_text] = keys.get(shape.as_text, guards) & guards
+
+    def add_ways(self, reader: ShapeReader) -> None:
+        condition = cache(lambda test: _condition(test, reader))
+        for made in self.made:
+            conditions = [
+                condition(test) if outcome else NOT + condition(test)
+                for test, outcome in made.turns
+                if (test, not outcome) not in made.turns  # or it does not depend on that test
+            ]
+            guards = [UNDER + name for name in made.guards]
+            self.steps[made.step.label].ways |= {tuple(sorted(conditions + guards))}
 
     def _merge(self, step: StepSpec, site: Site, path: Path) -> None:
         """Several places in the code may stand for one step."""
@@ -112,6 +145,7 @@ class Calls:
                 collects=spec.collects if spec.collects == step.collects else None,
                 follows=spec.follows if spec.follows in path.awaited else None,
             )
+        known.despite |= path.failed
         known.guards &= path.guards
         known.after |= path.last - {step.label}
 
@@ -193,6 +227,13 @@ class Calls:
                         node = ast.parse(symbol.name, mode="eval").body
                         return self._constant(Global(found[0], node))
         return _NOT_CONSTANT
+
+
+def _condition(test: Origin, reader: ShapeReader) -> str:
+    """A digest will do, since the lock only asks whether it has met the condition before."""
+    if isinstance(test, Given) and test.text.startswith(FAILURE):
+        return test.text
+    return digest(either(reader.shapes(test)).text.encode())[:8]
 
 
 def _jobs_of(steps: Values) -> tuple[str, ...]:

@@ -12,6 +12,17 @@ from forj.codegen.resolve.symbols import Resolver, Symbol
 from forj.codegen.scan.model import Job
 from forj.codegen.source.syntax import Function, last_name, yields
 from forj.codegen.workflows.calls import METHODS, Calls
+from forj.codegen.workflows.origins import (
+    Given,
+    Holding,
+    Item,
+    Origin,
+    Part,
+    Trace,
+    Written,
+    argument_for,
+    merged,
+)
 from forj.codegen.workflows.paths import Path, join
 from forj.codegen.workflows.values import (
     ADDS,
@@ -59,6 +70,8 @@ class ExpressionReader(ABC):
     ) -> None:
         self.calls = Calls(job, jobs, resolver, diagnostics)
         self.unawaited: set[Coroutine] = set()
+        self.trace = Trace()
+        self.loop_depth = 0
         self.path = Path()
         self.scope = Scope(job.module)
         self._is_async = job.is_async
@@ -67,15 +80,22 @@ class ExpressionReader(ABC):
         self._diagnostics = diagnostics
 
     @abstractmethod
-    def enter(self, function: Closure, arguments: Arguments) -> Values:
+    def enter(self, function: Closure, arguments: Arguments, call: Written | None = None) -> Values:
         """Read a function's body, and give what it may return."""
 
+    def written(self, node: ast.AST) -> Written:
+        return Written(self.scope, node)
+
     def value(self, node: ast.expr, *, is_awaited: bool = False) -> Values:
+        if self.path.guards:
+            self.trace.guards[self.written(node)] = self.path.guards
         match node:
             case ast.Constant(constant):
                 return only(Constant(constant))
             case ast.Name(name):
                 if owner := self.scope.owner(name):
+                    if origins := self.path.origins.get((owner, name)):
+                        self.trace.link(self.written(node), origins)
                     return self.path.variables.get((owner, name), UNKNOWN)
                 return only(Global(self.scope.module, node))
             case ast.Attribute(base, name):
@@ -88,7 +108,7 @@ class ExpressionReader(ABC):
                 self.path.await_tasks()
                 return values
             case ast.NamedExpr(target, inner):
-                self.assign(target, values := self.value(inner))
+                self.assign(target, values := self.value(inner), self.written(inner))
                 return values
             case ast.Lambda():
                 return only(Closure(node, self.scope))
@@ -139,11 +159,11 @@ class ExpressionReader(ABC):
                 self.value(index)
                 return values if isinstance(index, ast.Slice) else members(values)
             case ast.ListComp(item, loops) | ast.SetComp(item, loops):
-                return self._comprehension([item], loops)
+                return self._comprehension(node, [item], loops)
             case ast.GeneratorExp(item, loops):
-                return self._comprehension([item], loops)
+                return self._comprehension(node, [item], loops)
             case ast.DictComp(key, item, loops):
-                return self._comprehension([key, item], loops)
+                return self._comprehension(node, [key, item], loops)
         for child in ast.iter_child_nodes(node):
             if isinstance(child, ast.expr):
                 self.give_away(self.value(child), child)
@@ -164,23 +184,26 @@ class ExpressionReader(ABC):
                 return (self.path, join(cut_short)) if is_and else (join(cut_short), self.path)
             case ast.Constant(constant) if constant:
                 return self.path.copy(), replace(self.path.copy(), is_live=False)
-        values = self.value(test)
-        return self.path.given(values, True), self.path.given(values, False)
+        values, origin = self.value(test), self.written(test)
+        return self.path.given(origin, True, values), self.path.given(origin, False, values)
 
-    def assign(self, target: ast.expr, values: Values) -> None:
+    def assign(self, target: ast.expr, values: Values, origin: Origin) -> None:
         match target:
             case ast.Name(name) if owner := self.scope.owner(name):
                 self.path.variables[owner, name] = values
+                self.path.origins[owner, name] = (origin,)
             case ast.Tuple(parts) | ast.List(parts):
                 for place, part in enumerate(parts):
-                    self.assign(part, unpacked(values, place, len(parts)))
+                    self.assign(part, unpacked(values, place, len(parts)), Part(origin, place))
             case ast.Starred(inner):
-                self.assign(inner, only(Collection(values)))
+                self.assign(inner, only(Collection(values)), Part(origin, "*"))
             case _:
                 self.give_away(values, target)
                 if isinstance(target, ast.Subscript):
                     self.value(target.slice)
-                    self._add_members(target.value, values)
+                    self._add_members(
+                        target.value, values, Holding(origin), Holding(self.written(target.slice))
+                    )
 
     def forget(self, name: str) -> None:
         """The variable may have been changed by code that has not been read."""
@@ -254,16 +277,23 @@ class ExpressionReader(ABC):
                 return self._job_named(symbol.last)
         return value
 
-    def _comprehension(self, items: list[ast.expr], loops: list[ast.comprehension]) -> Values:
+    def _comprehension(
+        self, node: ast.expr, items: list[ast.expr], loops: list[ast.comprehension]
+    ) -> Values:
         source, outer = self.value(loops[0].iter), self.scope
         self.scope = Scope(outer.module, bound_names([loop.target for loop in loops]), outer)
         skipped, first = [self.path.copy()], len(self.calls.made)
         for loop in loops:
-            self.assign(loop.target, members(source if loop is loops[0] else self.value(loop.iter)))
+            self.loop_depth += 1
+            is_first = loop is loops[0]
+            item = Item(Written(outer if is_first else self.scope, loop.iter), self.loop_depth)
+            self.assign(loop.target, members(source if is_first else self.value(loop.iter)), item)
             for condition in loop.ifs:
                 self.path, no = self.branches(condition)
                 skipped.append(no)
         values: Values = frozenset().union(*map(self.value, items))
+        self.trace.link(Written(outer, node), tuple(Holding(self.written(each)) for each in items))
+        self.loop_depth -= len(loops)
         self.path, self.scope = join([self.path, *skipped]), outer
         self.calls.repeat(first, self.path, is_sure=True)
         return only(Collection(values))
@@ -292,9 +322,15 @@ class ExpressionReader(ABC):
             return made if len(jobs) == len(owners - {Constant(None)}) else made | UNKNOWN
         if isinstance(function, ast.Attribute) and method in ADDS and node.args:
             added = arguments.get(len(node.args) - 1, UNKNOWN)
-            self._add_members(function.value, members(added) if method == "extend" else added)
+            origin = self.written(node.args[-1])
+            if method == "extend":
+                self._add_members(function.value, members(added), origin)
+            else:
+                self._add_members(function.value, added, Holding(origin))
         else:  # such as `pop`, which hands a member out
             self.give_away(frozenset(each for each in owners if isinstance(each, Collection)), node)
+        if isinstance(function, ast.Attribute) and method == "update":  # of a dict, or a hash
+            self._add_origins(function.value, *map(self.written, node.args))
         is_builtin = isinstance(function, ast.Name) and hasattr(builtins, function.id)
         if not is_builtin and not any(isinstance(each, TheFlow) for each in callees):
             for argument in (*node.args, *(keyword.value for keyword in node.keywords)):
@@ -330,7 +366,7 @@ class ExpressionReader(ABC):
             and yields(callee.node)
         ):
             with self._beside():  # its calls come between those of its caller
-                self.enter(callee, arguments)
+                self.enter(callee, arguments, self.written(node))
             return UNKNOWN
         if is_awaited or not is_coroutine:
             return self._follow(callee, node, arguments)
@@ -360,7 +396,7 @@ class ExpressionReader(ABC):
 
     def _follow(self, callee: TheFlow | Closure, node: ast.Call, arguments: Arguments) -> Values:
         if isinstance(callee, Closure):
-            return self.enter(callee, arguments)
+            return self.enter(callee, arguments, self.written(node))
         kind, site = str(callee.method), self.scope.module.site(node)
         positions = dict(enumerate(METHODS[kind]))
         named = {
@@ -372,7 +408,11 @@ class ExpressionReader(ABC):
                 message = f"cannot read the arguments of this flow.{kind}"
                 raise Diagnostic(site, "unreadable-step", message, "write them out, with no *")
             self.path.await_tasks()
-            return self.calls.add(kind, named, site, self.path)
+            call = self.written(node)
+            values = self.calls.add(kind, named, argument_for(call, "key", None), site, self.path)
+            names = sorted({self.calls.steps[label].spec.name for label in self.path.last})
+            self.trace.link(call, tuple(Given(f"<{name}>") for name in names))
+            return values
         return UNKNOWN
 
     def _arguments(self, node: ast.Call) -> Arguments:
@@ -404,9 +444,16 @@ class ExpressionReader(ABC):
         self._resolver.read_bodies(found[0])
         return Closure(found[1].definition, Scope(found[0]))
 
-    def _add_members(self, holder: ast.expr, added: Values) -> None:
-        if isinstance(holder, ast.Name) and self.scope.owner(holder.id):
-            self.assign(holder, only(Collection(members(self.value(holder)) | added)))
+    def _add_members(self, holder: ast.expr, added: Values, *origins: Origin) -> None:
+        if isinstance(holder, ast.Name) and (owner := self.scope.owner(holder.id)):
+            held = members(self.value(holder)) | added
+            self.path.variables[owner, holder.id] = only(Collection(held))
+            self._add_origins(holder, *origins)
+
+    def _add_origins(self, holder: ast.expr, *origins: Origin) -> None:
+        if isinstance(holder, ast.Name) and (owner := self.scope.owner(holder.id)):
+            known = self.path.origins.get((owner, holder.id), ())
+            self.path.origins[owner, holder.id] = merged(known, origins)
 
     @contextmanager
     def _beside(self) -> Iterator[None]:

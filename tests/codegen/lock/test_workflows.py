@@ -119,7 +119,179 @@ def test_a_breaking_change(shop, old, new, problem, fix):
     message, help = found.split("help:")
     assert problem in message
     assert fix in help
-    assert "once `queue:verify` passes, run `forj lock --accept f:run`" in help
+    is_conditional = "new step" in problem and ("for " in new or "if " in new)
+    when = "this change has ended" if is_conditional else "once `queue:verify` passes"
+    assert f"{when}, run `forj lock --accept f:run`" in help
+
+
+def loop(key, head="for i in range(payload)", *before):
+    lines = [*before, f"await flow.run(jobs.s_a.step(), key={key})"]
+    return f"{head}:\n" + "".join(f"    {line}\n" for line in lines)
+
+
+def with_helpers(code):
+    return ('@forj.job("s:a")', f'{code}\n@forj.job("s:a")')
+
+
+ITEM = loop('f"item-{i}"')
+PASSED = "async def one(flow, k):\n    await flow.run(jobs.s_a.step(), key={})\n"
+PASSED += "for i in range(payload): await one(flow, {})"
+COUNTED = "n = {}\nwhile await flow.run(jobs.s_a.step(), key=n): n += {}"
+PAIRS = "for i, j in [(i, j) for i in range(2) for j in range(3)]"
+RESULT = "x = " + B + "\ny = " + C + "\nawait flow.sleep('z', 1, key={})"
+HELPERS = with_helpers("""
+PREFIX = "item"
+def key_of(n, prefix=PREFIX): return f"{prefix}-{n}"
+def keys(count):
+    for n in range(count): yield key_of(n)
+def spiral(n): return spiral(n - 1) + spiral(n - 2) if n else "a"
+""")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (ITEM, loop("(  f'item-{ number }')", "for number in range(payload)")),
+        (ITEM, loop("key", "for i in range(payload)", 'key = "item-" + str(i)')),
+        (ITEM, loop('f"{PREFIX}-{i}"')),
+        (ITEM, loop("key_of(i)")),
+        (ITEM, loop("k(i)", "for i in range(payload)", "from shop.jobs import key_of as k")),
+        (ITEM, loop("key", "for key in keys(payload)")),
+        (ITEM, loop("key", "for key in [key_of(n) for n in range(payload)]")),
+        (ITEM, PASSED.format('f"item-{k}"', "k=i")),
+        (ITEM, ITEM.replace("range(payload)", "range(payload + 1)")),
+        (ITEM, f"{ITEM}for i in payload: await flow.sleep('z', 1, key=i)"),
+        (loop("i"), loop("str(i)")),
+        (loop("x.id", "for x in payload"), loop("y.id", "for _, y in enumerate(list(payload))")),
+        (loop("spiral(i)"), loop("spiral(n)", "for n in range(payload)")),
+        (COUNTED.format(0, 1), COUNTED.format(0, 1).replace("n ", "page ").replace("=n", "=page")),
+        (loop("i"), loop('f"item-{i}" if flow.added("new", key=i) else i')),
+    ],
+)
+def test_a_key_that_is_only_written_differently(shop, old, new):
+    assert key_breaks(shop, old, new) == []
+
+
+def key_breaks(project, old, new, *edits):
+    locked = snapshot(write(project, old, HELPERS)).lock
+    now = snapshot(write(project, new, HELPERS, *edits))
+    return [str(each.diagnostic()) for each in find_breaks(locked, now.lock, now.sites)]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "edits"),
+    [
+        (loop("i"), ITEM, ()),
+        (loop("i"), loop("i + 1"), ()),
+        (loop("i"), loop('f"{i:03}"'), ()),
+        (loop("i"), loop("i", "for i in range(1, payload)"), ()),
+        (loop("i"), loop("i", "for i in range(payload)", "i = i * 2"), ()),
+        (loop("i"), loop('i if i < 5 else f"late-{i}"'), ()),
+        (loop("x.id", "for x in payload"), loop("x.sku", "for x in payload"), ()),
+        (
+            loop("i", "for i, x in enumerate(payload)"),
+            loop("x", "for i, x in enumerate(payload)"),
+            (),
+        ),
+        (loop('f"{i}-{j}"', PAIRS), loop('f"{j}-{i}"', PAIRS), ()),
+        (PASSED.format("k", "i"), PASSED.format("k", "-i"), ()),
+        (PASSED.format("k", "i"), PASSED.format("-k", "i"), ()),
+        (COUNTED.format(0, 1), COUNTED.format(1, 1), ()),
+        (COUNTED.format(0, 1), COUNTED.format(0, 2), ()),
+        (RESULT.format("x"), RESULT.format("y"), ()),
+        (loop("key_of(i)"), loop("key_of(i, 'row')"), ()),
+        (loop("key_of(i)"), loop("key_of(i)"), [("}-{", "}:{")]),
+        (loop("k", "for k in keys(3)"), loop("k", "for k in keys(3)"), [('"item"', '"row"')]),
+    ],
+)
+def test_a_key_that_is_computed_differently(shop, old, new, edits):
+    (found,) = key_breaks(shop, old, new, *edits)
+    assert "key" in found.partition("help:")[0]
+    assert 'flow.added("a-new-name", key=...)' in found
+    assert "queue:verify" not in found  # which cannot tell one computed key from another
+
+
+def test_a_key_is_recorded_alike_by_every_version_of_python(shop):
+    key = """f"{{'é'}} {x['a b']!r:>{payload}}" + "-".join(map(str, (x.n % 2, -x.m, *x[1:])))"""
+    locked = snapshot(write(shop, loop(key, "for x in payload"))).lock["app"]
+    (step,) = locked.jobs["f:run"].workflow.steps
+    assert list(step.keys) == [
+        """{{'é'}} {each(payload)["a b"]!r:>{payload}}"""
+        """{"-".join(map(str, ((each(payload).n % 2), (-each(payload).m), *each(payload)[1:])))}"""
+    ]
+
+
+def test_a_key_survives_the_rename_of_the_job_that_gave_it(shop):
+    body = RESULT.format("x")
+    assert breaks(shop, body, body, ('"s:b"', '"s:z", aliases=("s:b",)'), ("s_b", "s_z")) == []
+
+
+REST = f"{A}; {WAIT}"
+CAUGHT = f"try: {A}\nexcept forj.JobFailed: {{}}\n{WAIT}"
+EXIT = "if payload < 0: {}raise ValueError\n"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (REST, f"if payload: {C}; return\n{REST}"),
+        (REST, f"{A}\nif payload: {C}; raise ValueError\n{WAIT}"),
+        (REST, f"if payload: {C}\nelse: {REST}"),
+        (REST, f"if not payload: {REST}; return\n{C}"),
+        (REST, f"if payload: {A}; {C}; return\n{REST}"),
+        (REST, f"match payload:\n    case 1: {C}; return\n{REST}"),
+        (REST, f"for _ in payload: {C}; return\n{REST}"),
+        (REST, f"try: int(payload)\nexcept ValueError: {C}; return\n{REST}"),
+        (REST, f"async def check():\n    if payload: {C}; raise ValueError\nawait check(); {REST}"),
+        (REST, f'if payload:\n    if flow.added("new"): {C}\n    return\n{REST}'),
+        (f"{REST}; {C}", f"if payload: {C}; return\n{REST}; {C}"),
+        (loop("i"), f"{loop('i')}    if i == 2: {C}; break"),
+        (EXIT.format("") + REST, f"{EXIT.format('')}if payload: {C}; return\n{REST}"),
+        (EXIT.format("") + REST, f"if payload > 9 or payload < 0: {C}; return\n{REST}"),
+        (f"if payload: pass\n{REST}", f"if payload: {C}; return\n{REST}"),
+        (CAUGHT.format("pass"), CAUGHT.format(f"{C}; raise")),
+    ],
+)
+def test_a_step_on_a_new_branch_that_skips_existing_ones(shop, old, new):
+    found, *_ = breaks(shop, old, new)
+    assert "is on a new branch that skips" in found
+    assert "guard the whole branch" in found
+    assert "queue:verify" not in found  # which does not know the way that a condition goes
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (REST, f'if payload and flow.added("new"): {C}; return\n{REST}'),
+        (REST, f'if flow.added("new") and payload: {C}; return\n{REST}'),
+        (REST, f'if payload:\n    if flow.added("new"): {C}; return\n{REST}'),
+        (f"{REST}; {C}", f'if payload and flow.added("new"): {C}; return\n{REST}; {C}'),
+        (REST, f"{REST}\nif payload: {C}; return\n{B}"),
+        (REST, f"{A}; await asyncio.gather(flow.wait(GO), flow.run(jobs.s_c.step()))"),
+        (REST, f"if payload: {REST}\nelse: {REST}"),
+        (REST, f"{A}\ntry: {WAIT}\nexcept TimeoutError: {C}; return\n{B}"),
+        (EXIT.format("") + REST, EXIT.format(f"{C}; ") + REST),
+        (f"if payload: {A}\nelse: {B}", f"if payload: {A}; {C}\nelse: {B}"),
+        (f"if payload: {A}\nelse: {B}", f"if payload > 1: {A}\nelse: {B}"),
+        (f"if payload: {A}; return", f"if payload: {A}; return\n{C}"),
+        (loop("i"), f"{loop('i')}{C}"),
+        (CAUGHT.format(f"{B}; raise"), CAUGHT.format(f"{B}; {C}; raise")),
+        (CAUGHT.format("pass"), f"{CAUGHT.format('pass')}\nif payload: {C}; return"),
+    ],
+)
+def test_a_step_on_a_branch_that_no_stored_workflow_would_turn_into(shop, old, new):
+    assert breaks(shop, old, new) == []
+
+
+def test_a_renamed_field_of_a_signal_or_a_result_fails_the_check(shop):
+    model = with_helpers("import pydantic\nclass M(pydantic.BaseModel):\n    ids: int = 0")
+    edits = [model, ('GO = forj.Signal("go", int)', ""), ("a() -> int", "a() -> M")]
+    edits.append(('@forj.job("s:b")', 'GO = forj.Signal("go", M)\n@forj.job("s:b")'))
+    write(shop, REST, *edits).generate().forj("lock")
+    error = write(shop, REST, *edits, ("ids:", "docs:")).generate().forj("lock", status=1).stderr
+    for place in ("be read: result", 'the signal "go", value', 'the step "s:a", result'):
+        assert f'{place}.docs is new and "ids" is gone' in error
+    assert "queue:verify" not in error
 
 
 def test_an_alias_makes_a_rename_safe(shop):
@@ -202,6 +374,22 @@ def test_a_guard_is_retired_once_the_older_workflows_have_ended(shop, store_url)
     shop.python(SIGNAL.format("new"))
     assert "s:b succeeded" in shop.app("worker", "--burst").stderr
     assert json.loads(shop.app("job:show", "new", "--json").stdout)["status"] == "Succeeded"
+
+
+def test_the_advice_for_a_new_key_and_a_new_branch_keeps_a_stored_workflow_on_its_way(shop):
+    write(shop, f"{loop('i')}{WAIT}").generate().forj("lock")
+    start(shop, "old")
+    body = f"""
+        if payload and flow.added("branch"): {C}; return
+        for i in range(payload):
+            if flow.added("key", key=i): await flow.run(jobs.s_a.step(), key=f"item-{{i}}")
+            else: await flow.run(jobs.s_a.step(), key=i)
+        {WAIT}; {B}
+    """
+    write(shop, body).generate().forj("lock")
+    shop.python(SIGNAL.format("old"))
+    log = shop.app("worker", "--burst").stderr
+    assert [name for name in "abc" if f"s:{name} succeeded" in log] == ["b"]
 
 
 def test_a_workflow_is_deferred_by_a_worker_that_cannot_read_its_signal(shop):
