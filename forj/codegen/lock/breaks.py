@@ -92,7 +92,7 @@ def _changed_jobs(old: LockedApp, new: LockedApp, sites: Sites) -> Iterator[Brea
                     harm = "could not run" if role == "payload" else "could not be read"
                     problem = f'stored "{name}" jobs {harm}: {role}{each}'
                     site = sites[new.name, current]
-                    yield Break((name, current), site, problem, each.fix, each.when())
+                    yield Break((name, current), site, problem, each.fix, each.when or NONE_STORED)
             if job.workflow:
                 changes = workflow_changes(job.workflow, new.jobs[current].workflow, old, new)
                 for problem, fix, label, when in changes:
@@ -119,7 +119,7 @@ def _changed_results(
         return
     for each in mismatches(job.results, read):
         problem = f'stored "{name}" jobs could not read their batch: results{each}'
-        yield Break((name, current), site, problem, each.fix, each.when())
+        yield Break((name, current), site, problem, each.fix, each.when or NONE_STORED)
 
 
 def _likely_successor(name: str, job: LockedJob, added: list[str], new: LockedApp) -> str | None:

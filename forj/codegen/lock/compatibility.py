@@ -1,7 +1,8 @@
 """Whether every value that was stored under one schema can be read under another."""
 
+import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from typing import NamedTuple
 
@@ -22,14 +23,12 @@ class Mismatch(NamedTuple):
     path: str  # such as ".items[].price"
     problem: str
     fix: str = _KEEP
-    is_rename: bool = False  # the old value would load, but without one of its fields
+    # Set if the old value may load without one of its fields, which `queue:verify` would pass:
+    # when the change may be accepted.
+    when: str = ""
 
     def __str__(self) -> str:
         return f"{self.path} {self.problem}"
-
-    def when(self, usually: str = NONE_STORED) -> str:
-        """When the change may be accepted."""
-        return f"{NONE_STORED}, or if the two are unrelated" if self.is_rename else usually
 
 
 def mismatches(old: Schema, new: Schema, *, with_renames: bool = True) -> list[Mismatch]:
@@ -48,6 +47,20 @@ def mismatches(old: Schema, new: Schema, *, with_renames: bool = True) -> list[M
             return found
 
 
+def with_former_names(new: Schema, olds: Iterable[Schema]) -> Schema:
+    """`new`, with a note on each renamed field of the aliases that values were stored under."""
+    new = copy.deepcopy(new)
+    renamed = []
+    for old in map(dict, olds):
+        top = dict(new)
+        comparison = _Comparison(old.pop("$defs", {}), top.pop("$defs", {}), with_renames=False)
+        comparison.compare(old, top)
+        renamed += comparison.renamed
+    for field, names in renamed:
+        field["formerly"] = sorted({*field.get("formerly", ()), *names})
+    return new
+
+
 class _Comparison:
     """Compares two JSON schemas, and remembers each pair of parts so as to compare it once."""
 
@@ -55,6 +68,7 @@ class _Comparison:
         self, old_definitions: Schema, new_definitions: Schema, with_renames: bool
     ) -> None:
         self._with_renames = with_renames
+        self.renamed: list[tuple[Schema, set[str]]] = []  # new fields, with their former names
         self.fitting: set[tuple[str, str]] = set()
         self.failures: dict[tuple[str, str], list[Mismatch]] = {}
         self._old_definitions, self._new_definitions = old_definitions, new_definitions
@@ -79,7 +93,7 @@ class _Comparison:
             title = member.get("title")
             namesake = trials[titles.index(title)] if title and title in titles else []
             if not all(trials):  # some candidate has no mismatch, but it may be another model
-                yield from (each for each in namesake if each.is_rename)
+                yield from (each for each in namesake if each.when)
             # Report the details only if it is clear which candidate has replaced this member.
             elif namesake:
                 yield from namesake
@@ -127,6 +141,7 @@ class _Comparison:
             if key is not None:
                 unread.discard(key)
                 yield from self.compare(stored[key], field, f".{name}")
+                yield from self._compare_names(key, stored[key], name, field)
                 if is_required and key not in old.get("required", ()):
                     yield Mismatch(f".{name}", "is now required", "keep its default")
             elif is_required or name == new.get("discriminator"):
@@ -147,7 +162,9 @@ class _Comparison:
                     f"if it was renamed, write its type as {_aliased(name, former, stored, fields)}"
                     f'; or keep "{former}" beside it, and read both until the old jobs have drained'
                 )
-                yield Mismatch(f".{name}", problem, fix, is_rename=True)
+                yield Mismatch(
+                    f".{name}", problem, fix, f"{NONE_STORED}, or if the two are unrelated"
+                )
 
         if new_extras is False:
             fix = 'keep the field, or stop setting extra="forbid"'
@@ -165,6 +182,16 @@ class _Comparison:
         if new.get("keys", {}) not in ({}, {"type": "string"}):
             names = {"enum": sorted(stored)} if old_extras is False else {"type": "string"}
             yield from self.compare(old.get("keys", names), new["keys"], " (its keys)")
+
+    def _compare_names(self, key: str, old: Schema, name: str, new: Schema) -> Iterator[Mismatch]:
+        """Values from before a rename may still be stored."""
+        former, aliases = {key, *old.get("formerly", ())} - {name}, set(new.get("aliases", ()))
+        if former & aliases:
+            self.renamed.append((new, former & aliases))
+        for lost in sorted(former - aliases) if self._with_renames else ():
+            problem = f'no longer reads "{lost}", the name that it was once stored under'
+            fix = f'keep "{lost}" in its AliasChoices until the old jobs have drained'
+            yield Mismatch(f".{name}", problem, fix, NONE_STORED)
 
     def _former_name(self, name: str, field: Schema, gone: Schema) -> str | None:
         """The likeliest field that a new one has replaced: it has a like name, or a like type."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from forj.codegen.diagnostics import Site
 from forj.codegen.lock.breaks import Sites, as_payload_is_read
-from forj.codegen.lock.compatibility import mismatches
+from forj.codegen.lock.compatibility import mismatches, with_former_names
 from forj.codegen.lock.values import Schema
 from forj.codegen.source.files import digest
 from forj.codegen.source.lock_file import Lock, LockedApp, LockedJob
@@ -34,7 +34,7 @@ def rollout_notes(locks: list[Lock], current: Lock, sites: Sites) -> list[Note]:
 
 
 def with_history(locks: list[Lock], current: Lock) -> Lock:
-    """The current lock, with what it carries on from those before: revisions and retired guards."""
+    """The current lock, with what earlier ones add: revisions, former names and retired guards."""
     carried = {}
     for key, app in current.items():
         apps = [lock[key] for lock in locks if key in lock]
@@ -47,12 +47,22 @@ def with_history(locks: list[Lock], current: Lock) -> Lock:
 
 
 def _carried(job: LockedJob, before: list[LockedJob]) -> LockedJob:
+    job = replace(
+        job,
+        payload=with_former_names(job.payload, (old.payload for old in before)),
+        result=with_former_names(job.result, (old.result for old in before)),
+        results=job.results and with_former_names(job.results, (o.results or {} for o in before)),
+    )
     revision = max((old.revision + _is_newer(job, old) for old in before), default=0)
     workflow = job.workflow
     if workflow:
         known = [old.workflow for old in before if old.workflow]
         names = {name for old in known for name in (*old.additions, *old.retired)}
-        workflow = replace(workflow, retired=sorted(names - workflow.additions))
+        signals = {
+            name: with_former_names(schema, (old.signals.get(name, {}) for old in known))
+            for name, schema in workflow.signals.items()
+        }
+        workflow = replace(workflow, signals=signals, retired=sorted(names - workflow.additions))
     revision_of = _digest(job.payload) if revision else ""
     return replace(job, revision=revision, revision_of=revision_of, workflow=workflow)
 

@@ -56,7 +56,9 @@ def _changed_signals(old: LockedWorkflow, new: LockedWorkflow) -> Iterator[Chang
             yield Change(problem, "keep it in signals=, under that name")
             continue
         for each in mismatches(schema, new.signals[name]):
-            yield Change(f'in the signal "{name}", value{each}', each.fix, "", each.when(_VERIFIED))
+            yield Change(
+                f'in the signal "{name}", value{each}', each.fix, "", each.when or _VERIFIED
+            )
 
 
 def _changed_step(old: LockedStep, new: LockedStep, app: LockedApp) -> Iterator[Change]:
@@ -121,7 +123,7 @@ def _changed_results(step: LockedStep, old: LockedApp, new: LockedApp) -> Iterat
             read = new.jobs[new.current_names[job]].result
             for each in mismatches(old.jobs[job].result, read):
                 problem = f'in the step "{step.label()}", result{each}'
-                yield Change(problem, each.fix, step.label(), each.when(_VERIFIED))
+                yield Change(problem, each.fix, step.label(), each.when or _VERIFIED)
 
 
 def _likely_successor(

@@ -56,6 +56,22 @@ def test_a_breaking_change_needs_accept(app):
     assert app.forj("lock", "--accept", "emails:welcome").stdout == "wrote forj.lock\n"
 
 
+@pytest.mark.parametrize(("name", "type_"), [("user_id", "int"), ("sent", "bool")])
+def test_a_renamed_field_keeps_its_alias_until_that_is_accepted(app, lock_problems, name, type_):
+    aliased = f'new: {type_} = Field(0, validation_alias=AliasChoices("new", "{name}", "other"))'
+    app.edit("shop/jobs.py", "import forj", "import forj\nfrom pydantic import AliasChoices, Field")
+    app.edit("shop/jobs.py", f"{name}: {type_}", aliased)
+    app.generate().forj("lock")
+    assert app.forj("lock").stdout == "forj.lock is up to date.\n"
+    app.edit("shop/jobs.py", ', "other"', "")
+    app.generate().forj("lock")  # nothing is stored under it
+
+    app.edit("shop/jobs.py", f', "{name}"', "")
+    assert f'.new no longer reads "{name}"' in lock_problems()
+    app.forj("lock", "--accept", "emails:welcome")
+    assert lock_problems() == ""
+
+
 def test_a_renamed_job_still_has_its_payload_compared(app, lock_problems):
     app.edit("shop/jobs.py", 'welcome"', 'hello", aliases=("emails:welcome",)')
     app.edit("shop/jobs.py", "user_id: int", "user_id: str")
