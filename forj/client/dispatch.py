@@ -38,6 +38,11 @@ def new_id() -> str:
     return f"{time.time_ns() // 1_000_000:012x}{os.urandom(10).hex()}"
 
 
+def time_of_id(made_id: str) -> int:
+    """When `new_id` made it, in milliseconds."""
+    return int(made_id[:12], 16)
+
+
 def _new_ids() -> Iterator[str]:
     """Ids as `new_id` makes them, with far fewer system calls. In order, they index quicker."""
     while True:

@@ -6,6 +6,8 @@ import subprocess
 import pytest
 
 from forj import Status
+from forj.core.durations import now_millis
+from forj.core.records import timestamp
 from forj.messages import SyncMessages
 from tests.support.projects import REPOSITORY, Project
 from tests.support.stores import on_durable_stores
@@ -104,6 +106,7 @@ def test_everything_comes_through_an_upgrade_under_a_running_release(app, store_
     ticks = len(app.ticks())
     wait_until(lambda: len(app.ticks()) > ticks)  # neither has disturbed it
 
+    migrated_at = timestamp(now_millis())
     app.app("queue:migrate")
     assert old_worker.exit_status() == 2
     assert "was written by a newer forj (format 2" in old_worker.log
@@ -127,6 +130,8 @@ def test_everything_comes_through_an_upgrade_under_a_running_release(app, store_
         "cancelled": Status.Cancelled,
     }
     assert [app.journal().count(f"end {label}") for label in ("done", "early", "then")] == [1] * 3
+    (batch,) = json.loads(app.app("batch:list", "--json").stdout)["batches"]
+    assert batch["created_at"] < migrated_at
     found = app.app("query", "SELECT id FROM jobs WHERE tenant = 'acme'", "--json").stdout
     assert "later" in found
     with SyncMessages(store_url, "depot") as mq:

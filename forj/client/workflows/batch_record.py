@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from forj.client.dispatch import time_of_id
 from forj.client.workflows.batch_results import ResultPages, Results, paged_results
 from forj.client.workflows.follow_ups import decode_follow_up, encode_follow_up, release, send_once
 from forj.core.durations import to_millis
@@ -236,7 +237,8 @@ class BatchRecord:
             new = change(old, now)
             if new == old:
                 return old
-            new = replace(new, created_at=new.created_at or now, changed_at=now)
+            # Format 1 has no time of creation, but for the one in the key.
+            new = replace(new, created_at=new.created_at or time_of_id(self.key), changed_at=now)
             swaps = self._results.additions(endings)
             if key == self._state_key:
                 swaps.append(Swap(key, text, new.encode()))
