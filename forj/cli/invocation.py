@@ -10,7 +10,7 @@ import typer
 from forj.cli.output import tell
 from forj.core.manifest import App
 from forj.drivers.urls import StoreUrl
-from forj.ops.store_files import absences
+from forj.ops.store_files import absences, beginnings
 from forj.queues.manager import Queue, QueueManager
 from forj.queues.reach import reach_notices
 from forj.queues.settings import load_settings
@@ -39,20 +39,23 @@ class Invocation:
 
         return load_registry(self.app, self.import_registry)
 
-    def select(self, names: Iterable[str] | None) -> list[Queue]:
+    def select(self, names: Iterable[str] | None, *, creates: bool = False) -> list[Queue]:
         """The named queues, or else all of them. It notes any that is local, or not there."""
         queues = [
             self.manager.queue(name)
             for name in dict.fromkeys(names or self.manager.settings.queues)
         ]
         self.tell_reach(queue.name for queue in queues)
-        self.tell_absences(queue.settings.url for queue in queues)
+        self.tell_absences((queue.settings.url for queue in queues), creates=creates)
         return queues
 
-    def tell_absences(self, urls: Iterable[StoreUrl | None]) -> None:
-        """Print a note for each SQLite file that is not there, since it reads as empty."""
-        for absence in absences(filter(None, urls)):
-            tell(f"note: {absence}")
+    def tell_absences(self, urls: Iterable[StoreUrl | None], *, creates: bool = False) -> None:
+        """Print a note for each SQLite file that is not there, since it reads as empty.
+
+        `creates` is for a command whose work makes the file.
+        """
+        for note in (beginnings if creates else absences)(filter(None, urls)):
+            tell(f"note: {note}")
 
     def tell_reach(self, queues: Iterable[str]) -> None:
         """Print a note if other hosts cannot see a queue, as on SQLite or in memory."""

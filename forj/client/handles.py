@@ -47,7 +47,7 @@ class BaseHandle(Generic[R_co]):
         if record is None:
             raise JobNotFound(
                 f'no job {self.id!r} in the queue "{self._queue.name}": it was never dispatched '
-                "there, or it has ended and its record has been removed"
+                "there, its transaction has not committed, or it has ended and been removed"
             )
         if not self._kind.is_named(record.header.name):
             raise JobNotFound(

@@ -15,6 +15,12 @@ def absences(urls: Iterable[StoreUrl]) -> list[str]:
     return [_absence(url.path) for url in dict.fromkeys(urls) if is_absent(url)]
 
 
+def beginnings(urls: Iterable[StoreUrl]) -> list[str]:
+    """The same, for one who is about to store something."""
+    absent = filter(is_absent, dict.fromkeys(urls))
+    return [f"This begins a new SQLite store at {url.path}." for url in absent]
+
+
 def is_absent(url: StoreUrl) -> bool:
     return url.driver == "sqlite" and is_missing(url.path)
 

@@ -131,6 +131,13 @@ def test_a_file_that_another_process_has_made_anew_is_not_taken_for_the_old(fold
     assert health_of(visitor.get("")) == "Live"
 
 
+@pytest.mark.parametrize("command", ["job:dispatch clock:nightly", "message:publish orders 1"])
+def test_a_command_that_makes_the_file_says_so_once(folder, depot, command):
+    first, second = (depot.app(*command.split()).stderr for _ in range(2))
+    assert "begins a new SQLite store" in first and "has been stored" not in first
+    assert "begins" not in second
+
+
 def test_a_store_that_was_never_there_reads_as_that(folder, depot, queue):
     visitor = visitor_of(depot, token="secret")
     page = press(visitor, visitor.get(""), "Sign in", token="secret")

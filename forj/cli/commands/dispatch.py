@@ -44,7 +44,7 @@ def dispatch(
     invocation = context.obj
     manager = invocation.manager
     spec = manager.settings.app.job(name)
-    (queue,) = invocation.select([spec.queue])
+    (queue,) = invocation.select([spec.queue], creates=True)
     if wait and queue.settings.url.driver == "memory":
         raise ConfigError("--wait would never end, because no worker can see this queue")
 

@@ -57,7 +57,7 @@ def create_queue(
     Examples:
       bin/app message:create_queue orders -g billing -g audit --max-size 100000
     """
-    _client(context).create_queue(queue, max_size, dead_letter, max_retries, groups)
+    _client(context, creates=True).create_queue(queue, max_size, dead_letter, max_retries, groups)
     show(f"The message queue {queue} is ready.")
 
 
@@ -84,7 +84,8 @@ def publish(
         raise InvalidPayload(
             f"the body is not JSON: {error}; text needs quotes: '\"hi\"'"
         ) from None
-    show(_client(context).publish(queue, value, priority, delay, _pairs(headers), group))
+    client = _client(context, creates=True)
+    show(client.publish(queue, value, priority, delay, _pairs(headers), group))
 
 
 def receive(
@@ -304,11 +305,13 @@ COMMANDS: tuple[Callable[..., None], ...] = (
 )
 
 
-def _client(context: AppContext, visibility_timeout: str = "30s") -> SyncMessages:
+def _client(
+    context: AppContext, visibility_timeout: str = "30s", *, creates: bool = False
+) -> SyncMessages:
     settings = context.obj.manager.settings
     if settings.url and settings.url.driver == "memory":
         tell("note: messages are in-process (memory://), so no other process sees these")
-    context.obj.tell_absences([settings.url])
+    context.obj.tell_absences([settings.url], creates=creates)
     return messages_of(settings, visibility_timeout)
 
 
