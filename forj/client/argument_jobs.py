@@ -15,6 +15,12 @@ from forj.client.steps import Step
 F_contra = TypeVar("F_contra", contravariant=True)
 
 
+def has_arguments(payload_type: object) -> bool:
+    """Whether it stands for plain arguments. Only their typed dict has `defaults`."""
+    is_dict = isinstance(payload_type, type) and issubclass(payload_type, dict)
+    return is_dict and hasattr(payload_type, "defaults")
+
+
 class TakesFields(BaseJob[Any, R_co], Generic[F_contra, R_co]):
     """A job that can follow one whose result has the fields that `F_contra` lists."""
 

@@ -1,7 +1,10 @@
 """Dispatching from JSON text, without a typed client."""
 
+import json
+from contextlib import suppress
 from typing import Any
 
+from forj.client.argument_jobs import has_arguments
 from forj.client.dispatch import Dispatch, new_job
 from forj.client.handles import SyncHandle
 from forj.client.kinds import JobKind, JobTypes
@@ -72,7 +75,20 @@ class JsonDispatcher:
         return False
 
     def _job(self, payload: str) -> NewJob:
+        self._check_names(payload)
         return new_job(self._kind, self._options, self._kind.types.payload.parse(payload))
+
+    def _check_names(self, payload: str) -> None:
+        """Parsing drops an unknown argument, as it must when a worker reads an older job."""
+        from forj.core.serialization.arguments import as_payload  # which loads pydantic
+
+        payload_type, given = self._kind.types.payload_type, None
+        if not has_arguments(payload_type):
+            return
+        with suppress(ValueError, RecursionError):  # the codec says what is wrong with the JSON
+            given = json.loads(payload)
+        if isinstance(given, dict):
+            as_payload(payload_type, given, self._kind.spec.name)
 
     def _send(self, jobs: list[NewJob]) -> list[SyncHandle[Any]]:
         dispatch = Dispatch(self._kind, jobs)

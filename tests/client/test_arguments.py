@@ -152,6 +152,18 @@ def test_commands_and_sql_see_fields(app, store_url):
     assert [list(row.values()) for row in rows] == [[8, False, "Succeeded"]]
 
 
+def test_a_command_refuses_an_unknown_argument(app):
+    def refusal(name, *arguments, **options):
+        return app.app("job:dispatch", name, *arguments, status=2, **options).stderr
+
+    error = '"trash:empty" has no argument "dayz"; did you mean "days"?'
+    assert error in refusal("trash:empty", "--payload", '{"dayz": 1}')
+    for text in ('{"days": 1}\n{"dayz": 1}\n', '[{"days": 1},\n{"dayz": 1}]'):
+        assert f"stdin:2: {error}" in refusal("trash:empty", "--from", "-", input=text)
+    assert 'did you mean "text"?' in refusal("documents:find", "--payload", '{"txet": "a"}')
+    assert "Invalid JSON" in refusal("trash:empty", "--payload", '{"dayz"')
+
+
 def test_stored_jobs_survive_a_move_between_arguments_and_a_model(shop):
     def deploy(parameters, returned):
         source = f"""
