@@ -6,9 +6,11 @@ from contextlib import suppress
 from typing import cast
 
 from forj.client.flows.api import Flow, SyncFlow
+from forj.core.bounds import MAX_ERROR_LENGTH
 from forj.core.context import Suspended
 from forj.core.errors import ForjError, QueueUnavailable, WorkflowError
 from forj.core.outcomes import Permanent, Verdict, describe
+from forj.core.text import shorten
 from forj.drivers.protocol.journal import Write
 from forj.worker.execution.attempt import Attempt
 from forj.worker.execution.settlements import UNKNOWN_PATIENCE, deferral, non_success
@@ -40,6 +42,7 @@ class WorkflowAttempt(Attempt):
     slots: Slots | None
     _run: WorkflowRun | None = None
     _postponement: Verdict | None = None  # if its handler was not called, or could not go on
+    _advice: str | None = None  # if it was retried, and no retry can help
 
     @property
     def must_end_soon(self) -> bool:
@@ -108,9 +111,10 @@ class WorkflowAttempt(Attempt):
             if run.is_unwinding or run.replay.broken_rule or self.stop_reason is not None:
                 return
             try:
-                await run.finish(
-                    has_failed=error is not None and self._judge(error).outcome == "failed"
-                )
+                has_failed = error is not None and self._judge(error).outcome == "failed"
+                await run.finish(failure=error if has_failed else None)
+                if error is not None and has_failed:
+                    self._advice = await run.why_retry_failed(error)
             except Exception as problem:  # the handler has ended, and what it came to stands
                 log.warning(
                     "the last steps of %s could not be recorded: %s", self, describe(problem)
@@ -133,12 +137,16 @@ class WorkflowAttempt(Attempt):
             return Verdict("interrupted", _OUTAGE_PAUSE, describe(run.error))
         self.error = error = run.replay.broken_rule or run.error or error
         # A step has had its own retries, and a replay would only meet the same failure.
-        group = BaseExceptionGroup("", [error])  # since it may be one itself, of any depth
-        if isinstance(error, WorkflowError) or group.subgroup(lambda e: e in run.replay.failures):
+        if isinstance(error, WorkflowError) or run.replay.failures.is_given(error):
             return super()._judge(Permanent(error))
         return super()._judge(error)
 
     def _settle(self, verdict: Verdict) -> None:
+        if self._advice and verdict.outcome == "failed":
+            cause = shorten(verdict.error or "", MAX_ERROR_LENGTH - len(self._advice) - len("; "))
+            verdict = verdict._replace(error=f"{cause}; {self._advice}")
+            if self.error is not None:  # which the harness raises, and Sentry reports
+                self.error.add_note(self._advice)
         settlement = non_success(self.context, self.token, verdict, self.error)
         if self._run and self._run.suspension and verdict.outcome == "suspended":
             settlement = settlement._replace(result=self._run.suspension.awaited.encode())

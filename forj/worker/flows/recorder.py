@@ -87,10 +87,12 @@ class Recorder:
         # The attempt that recorded the failure may have died before it could fail the workflow.
         # Then nobody has asked for a retry, and the steps must not run again.
         if history.stopped and history.stopped_by and not history.is_mended():
-            job = await self._in_thread(self._fetch_job)
-            outcomes = {each.token: each.outcome for each in (job.history if job else ())}
+            outcomes = await self._outcomes()
             if outcomes.get(history.stopped_by) != "failed":
                 history.stopped.clear()
+
+    async def has_failed_before(self) -> bool:
+        return "failed" in (await self._outcomes()).values()
 
     async def catch_up(self) -> None:
         """Unlike a read, a write waits for the deliveries that are under way, and so sees them."""
@@ -169,6 +171,11 @@ class Recorder:
         job = self._fetch_job()
         if job is None or job.status is Status.Cancelled:
             with_retries(queue.jobs.cancel, ids)
+
+    async def _outcomes(self) -> dict[str | None, str]:
+        """Of the workflow's recent attempts, by their claims' tokens."""
+        job = await self._in_thread(self._fetch_job)
+        return {each.token: each.outcome for each in (job.history if job else ())}
 
     def _fetch_job(self) -> JobRecord | None:
         (job,) = with_retries(self._journals.queue.inspector.fetch, [self._blank.job_id])

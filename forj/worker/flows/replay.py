@@ -35,6 +35,7 @@ from forj.drivers.protocol.jobs import NewJob
 from forj.drivers.protocol.journal import NewEntry
 from forj.queues.journals.entries import Call, call_key, took_entry, void_entry
 from forj.queues.journals.history import Ending, History
+from forj.worker.flows.failures import Failures
 
 T = TypeVar("T")
 
@@ -56,9 +57,7 @@ class Replay:
         self.unsaved: list[Unsaved] = []
         self.broken_rule: WorkflowError | None = None
         self.may_be_newer = False  # whether that is a stored value which this build cannot read
-        # The calls whose steps' failures the handler has been given, since it last began one.
-        self.failed_calls: list[str] = []
-        self.failures: list[Exception] = []  # which each replay would be given again
+        self.failures = Failures()
         self.visited: set[str] = set()
         self._context = context
         self._kind = kind
@@ -129,22 +128,21 @@ class Replay:
             for step_id, _, ending in steps
             if ending and ending.status is not Status.Succeeded
         ]
-        if failed:
-            self.failed_calls.append(call.entry_key)
-            if not call.collects:
-                self.failures.append(_failure(*min(failed)))
-                raise self.failures[-1]
+        self.failures.note_answer(call, has_failed_steps=bool(failed))
+        if failed and not call.collects:
+            raise self.failures.give(_failure(*min(failed)), call)
         answers = [self._answer_of(call, *step) for step in steps]
         return answers if call.kind == "gather" else next(iter(answers), None)
 
     def _take_signal(self, call: Call) -> object:
+        self.failures.note_answer(call)
         signal = self.history.signal_for(call)
         if call.entry_key not in self.history.taken:
             self._record(Unsaved(took_entry(call, signal.key if signal else None), call))
         if signal is None:
             waited = format_duration((call.duration or 0) / 1_000)
-            self.failures.append(TimeoutError(f'no signal "{call.name}" came within {waited}'))
-            raise self.failures[-1]
+            timeout = TimeoutError(f'no signal "{call.name}" came within {waited}')
+            raise self.failures.give(timeout, call)
         codec = self._kind.types.signal(call.name)
         try:
             return codec.decode(signal.value.encode())
@@ -155,8 +153,7 @@ class Replay:
     def _answer_of(self, call: Call, step_id: str, name: str, ending: Ending | None) -> object:
         assert ending is not None
         if ending.status is not Status.Succeeded:
-            self.failures.append(_failure(ending, step_id))
-            return self.failures[-1]
+            return self.failures.give(_failure(ending, step_id), call)
         try:
             return self._kind_named(name).types.result.decode(ending.result.encode() or b"null")
         except (ConfigError, InvalidPayload) as error:
@@ -177,7 +174,7 @@ class Replay:
             fix = "give each call its own key=" if wanted.key is None else "each key must differ"
             self._refuse(f"the step name {wanted} is used twice in this workflow; {fix}")
         self.visited.add(key)
-        self.failed_calls.clear()
+        self.failures.note_call(key, wanted)
         call = self.history.calls.get(key)
         if call and call.kind != wanted.kind:
             self._refuse(

@@ -102,6 +102,7 @@ class WorkflowRun:
     def begin_handler(self, *, is_async: bool) -> None:
         """A middleware may call the handler more than once."""
         self.replay.visited.clear()
+        self.replay.failures.begin_handler()
         self._handler_task = asyncio.current_task() if is_async else None
         if is_async:
             self._tasks = HandlerTasks(self._waiting)
@@ -129,16 +130,18 @@ class WorkflowRun:
 
     async def stop_driving(self) -> None:
         """The handler has ended. Let a write that is under way end too."""
-        for future in self._waiting:
+        for future, call in self._waiting.items():
+            self.replay.failures.note_unanswered(call)
             future.cancel()
         if self._tasks:
             self._tasks.close()
         if self._driver:
             await asyncio.wait([self._driver])
 
-    async def finish(self, *, has_failed: bool) -> None:
+    async def finish(self, *, failure: BaseException | None) -> None:
         """Store what the handler did last. If its steps have failed it, say which to retry."""
-        if has_failed and (calls := self.replay.failed_calls):
+        has_failed = failure is not None
+        if failure is not None and (calls := self.replay.failures.to_retry(failure)):
             entry = stop_entry(calls, self._attempt.token)
             self.replay.unsaved.append(Unsaved(entry, self._history.calls[calls[0]]))
         if self._recorder.is_behind:
@@ -148,6 +151,11 @@ class WorkflowRun:
             self.suspension, self.is_mended = _READY_AT_ONCE, True
         elif has_failed and self._history.stopped:
             await self._recorder.remind_of_failure()
+
+    async def why_retry_failed(self, failure: BaseException) -> str | None:
+        """If the workflow has been retried, and has failed of something that no retry changes."""
+        reason = self.replay.failures.why_repeated(failure)
+        return reason if reason and await self._recorder.has_failed_before() else None
 
     async def _until_ended(self, call: Call) -> None:
         if self.is_unwinding:
@@ -159,6 +167,9 @@ class WorkflowRun:
         self._driver = self._driver or asyncio.create_task(self._drive())
         try:
             await future
+        except asyncio.CancelledError:  # as a task group does to the others when one fails
+            self.replay.failures.note_unanswered(call)
+            raise
         finally:
             del self._waiting[future]
             self._activity += 1

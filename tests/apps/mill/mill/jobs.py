@@ -328,3 +328,31 @@ async def hopeful(flow: forj.Flow) -> None:
 async def dawdling(flow: forj.Flow, jobs: Jobs) -> str:
     await perform("deciding gated")
     return await flow.run(jobs.steps_far.step("charge"))
+
+
+@forj.job("flows:side_by_side")
+async def side_by_side(labels: list[str], how: str, flow: forj.Flow, jobs: Jobs) -> list[str]:
+    async def run(label: str) -> str:
+        try:
+            step = (jobs.steps_far if "far" in label else jobs.steps_near).step(label)
+            return await flow.run(step, name="member", key=label)
+        except forj.JobFailed:
+            if "optional" not in label:
+                raise
+            return await flow.run(jobs.steps_near.step("fallback"), name="fallback", key=label)
+
+    try:
+        if how == "group":
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(run(label)) for label in labels]
+            return [task.result() for task in tasks]
+        if how == "race":
+            tasks = [asyncio.create_task(run(label)) for label in labels]
+            _, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in pending:
+                task.cancel()
+            return [await run("last broken")]
+        return await asyncio.gather(*map(run, labels))
+    finally:
+        if how.startswith("cleanup"):
+            await flow.run(jobs.steps_near.step(how), name="cleanup")
