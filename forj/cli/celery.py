@@ -18,6 +18,11 @@ from forj.core.text import printable
 if TYPE_CHECKING:
     from forj.codegen.celery.rewrite import Move
 
+_VALIDATED = (
+    "A job's arguments are validated, so a call that does not fit the annotations raises\n"
+    "forj.InvalidPayload. `forj check` finds the wrong calls, wherever mypy knows their types."
+)
+
 
 def import_celery(
     context: typer.Context,
@@ -54,9 +59,11 @@ def import_celery(
     total = len(move.moved) + len(move.left)
     show(f"\n{len(move.moved)} of {total} tasks {'have moved' if write else 'can move'}.")
     if move.moved and write:
+        show(_VALIDATED)
         show("A job runs again after a crash, so each must be safe to repeat. Next:")
         show("\n".join(f"  {command}" for command in _next_commands(move, scanned, config)))
     elif move.moved:
+        show(_VALIDATED)
         show("Nothing was changed; --write does that.")
 
 

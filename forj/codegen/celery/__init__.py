@@ -7,6 +7,7 @@ sources    the project's files, their names and their constants
 settings   the Celery settings that change what a task does
 tasks      finds the tasks, and holds what is decided about each
 bodies     a task's signature, and what it does with `self`
+values     arguments, defaults and results that do not fit their annotations
 retries    Celery's retry options
 options    the new decorator
 calls      `delay`, `apply_async` and every other use of a task

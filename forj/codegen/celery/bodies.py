@@ -8,6 +8,7 @@ from libcst.helpers import get_full_name_for_node
 
 from forj.codegen.celery.sources import Finding, within
 from forj.codegen.celery.tasks import Edit, Task
+from forj.codegen.celery.values import check_result, check_value
 
 _CONTEXT = {
     "request.id": "{}.id",
@@ -91,7 +92,7 @@ def _check_types(task: Task, parameters: list[cst.Param]) -> None:
     for annotation in filter(None, [*(p.annotation for p in parameters), task.function.returns]):
         code = task.source.code(annotation.annotation)
         with task.trying():
-            if not task.source.is_data(annotation.annotation):
+            if task.source.data_type(annotation.annotation) is None:
                 forj_way = "annotate what is really sent, such as an id, a list or a dict"
                 raise task.inexact(annotation, f"{code} is not a type that a job stores", forj_way)
         if _OPEN_TYPE.search(code):
@@ -115,19 +116,26 @@ def _check_parameters(task: Task, parameters: list[cst.Param]) -> None:
             if name == "payload" and (len(parameters) > 1 or parameter.default):
                 problem = "in forj, a parameter named payload is all of a job's data"
                 raise task.inexact(parameter, problem, "rename it")
+        if parameter.default:
+            check_value(task.source, parameter.default, parameter, task)
 
 
 def _annotate_result(task: Task) -> None:
     function = task.function
-    if function.returns:
-        return
     returned = (node.value for node in _own_nodes(function.body) if isinstance(node, cst.Return))
+    values = [
+        value
+        for value in filter(None, returned)
+        if not (get_full_name_for_node(value) or "").endswith(".retry")
+    ]
+    if function.returns:
+        for value in values:
+            check_result(value, function.returns, task)
+        return
     with task.trying():
-        for value in filter(None, returned):
-            code = task.source.code(value)
-            if code != "None" and not (get_full_name_for_node(value) or "").endswith(".retry"):
-                problem = "it returns a value, and has no return annotation"
-                raise task.inexact(function, problem, "annotate it, since a job's result is typed")
+        if any(task.source.code(value) != "None" for value in values):
+            problem = "it returns a value, and has no return annotation"
+            raise task.inexact(function, problem, "annotate it, since a job's result is typed")
         none = cst.Annotation(cst.Name("None"))
         task.edits.append(Edit(task.source, function, lambda node: node.with_changes(returns=none)))
 

@@ -10,6 +10,7 @@ from forj.codegen.celery.options import FORJ_WAYS, NO_FORJ_WAY, check_expires
 from forj.codegen.celery.settings import Written
 from forj.codegen.celery.sources import Finding, Inexact, Source, within
 from forj.codegen.celery.tasks import Edit, Task
+from forj.codegen.celery.values import check_arguments
 from forj.codegen.resolve.symbols import Symbol
 
 _CANVAS = "jobs.chain(...) or jobs.batch(...), of steps such as jobs.<job>.step(...)"
@@ -92,6 +93,7 @@ def _convert_use(source: Source, node: cst.BaseExpression, task: Task) -> None:
     if isinstance(call, cst.Call) and call.func is member:
         _convert_call(source, call, method, job, task)
     elif method == "delay" and _is_partial_on_commit(source, call):
+        check_arguments(source, cst.ensure_type(source.parent(call), cst.Call).args[1:], task)
         task.edits.append(Edit(source, member, lambda _: cst.parse_expression(f"{job}.dispatch")))
         _note_commit(source, member, task)
     else:
@@ -102,6 +104,9 @@ def _convert_use(source: Source, node: cst.BaseExpression, task: Task) -> None:
 def _convert_call(source: Source, call: cst.Call, method: str, job: str, task: Task) -> None:
     if method.startswith("apply_async"):
         _check_options(source, call, task, is_step=method.endswith("on_commit"))
+    check_arguments(
+        source, _split(call)[0] if method.startswith("apply_async") else call.args, task
+    )
     on_commit = on_commit_name(source) if method.endswith("on_commit") else None
     if on_commit:
         task.callers[source].add("on_commit")

@@ -18,6 +18,7 @@ from forj.codegen.diagnostics import Diagnostic, Site
 from forj.codegen.resolve.annotations import TypeReader
 from forj.codegen.resolve.constants import evaluate
 from forj.codegen.resolve.symbols import Resolver, Symbol
+from forj.codegen.resolve.types import Type
 from forj.codegen.validate.arguments import Arguments
 
 _NOT_OURS = re.compile(r"\..*|__pycache__|node_modules|site-packages")
@@ -137,16 +138,16 @@ class Source:
             raise Inexact(self, node, problem, "write a constant, and later use forj.Env(...)")
         return value
 
-    def is_data(self, annotation: cst.BaseExpression) -> bool:
-        """Whether a job can store a value of this type."""
+    def data_type(self, annotation: cst.BaseExpression) -> Type | None:
+        """The type that an annotation names, if a job can store a value of it."""
         types = TypeReader(self._resolver)
         try:
             module = self._resolver.load(self.name, self.path, self.data)
             type = types.read(module, parse(self.code(annotation)), is_serialized=True)
         except Diagnostic:
-            return False
+            return None
         is_read_once = "collections.abc.Iterable" in types.key(type)
-        return Arguments(self._resolver, types).is_data(type) and not is_read_once
+        return type if Arguments(self._resolver, types).is_data(type) and not is_read_once else None
 
     def symbol_named(self, dotted: str) -> Symbol | None:
         """What a path such as `shop.views.add` leads to, if it is the project's."""

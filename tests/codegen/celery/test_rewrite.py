@@ -6,6 +6,8 @@ import pytest
 
 from forj.codegen.celery.rewrite import plan_move
 from forj.codegen.config.project import Project
+from forj.core.errors import InvalidPayload
+from forj.core.serialization.codec import Codec
 
 TASKS = """\
 from celery import shared_task
@@ -68,6 +70,15 @@ def test_a_call(project, call, expected):
         ("shop/a.py", 'patch("shop.a.add.delay")', "it is named in a string"),
         ("shop/a.py", 'from shop import a; patch.object(a, "add")', "it is named in a string"),
         ("shop/a.py", "id = add.delay(1).id; app.AsyncResult(id)", "its id may reach shop/a.py:2"),
+        ("shop/a.py", "add.delay('1')", "'1' does not fit x: int"),
+        ("shop/a.py", "add.delay_on_commit(1, y=None)", "None does not fit y: int"),
+        ("shop/a.py", "add.apply_async((1, [2]))", "[2] does not fit y: int"),
+        ("shop/a.py", "add.apply_async(kwargs={'x': str(1)})", "str(1) does not fit x: int"),
+        (
+            "shop/a.py",
+            "from functools import partial; t.on_commit(partial(add.delay, 'a'))",
+            "'a' does not fit x: int",
+        ),
         ("shop/a.py", "app.Task = ContextTask", "task_cls has no exact counterpart"),
     ],
 )
@@ -84,6 +95,11 @@ def test_what_keeps_a_task_on_celery(project, path, code, problem):
         ("def f(self, ids: Iterable[int]): ...", "Iterable[int] is not a type that a job stores"),
         ("def f(self) -> Model: ...", "Model is not a type that a job stores"),
         ("def f(self): self.max_retries = 9", "self.max_retries has no exact counterpart"),
+        ("def f(self) -> None: return {'sent': 1}", "5: it returns a value, and is annotated"),
+        ("def f(self) -> 'None': return send()", "it returns a value, and is annotated -> None"),
+        ("def f(self) -> int: return None", "None does not fit -> int"),
+        ("def f(self, n: int = None): ...", "None does not fit n: int"),
+        ("def f(self, ids: list[int]): ...\nf.delay((1, 2))", "6: (1, 2) does not fit ids: list"),
         ("@locked\ndef f(self): ...", "another decorator is given self"),
     ],
 )
@@ -118,6 +134,57 @@ def test_a_tasks_expiry_moves_unless_a_call_changes_its_meaning(project, options
     after, findings = move(project, {"shop/tasks.py": f"{tasks}add.apply_async((1,), {options})\n"})
     assert (b"expires=2 * 60" in after.get("tasks.py", b"")) == moves
     assert any("also drops a retry" in each for each in findings) == moves
+
+
+@pytest.mark.parametrize(
+    "annotation",
+    [
+        *("int", "float", "bool", "str", "str | None", "Any", "UUID", "date", "Decimal"),
+        *("list[int]", "List[str]", "tuple[int, ...]", "set[int]", "dict[str, list[int]]"),
+    ],
+)
+def test_a_value_is_listed_only_if_a_dispatch_would_refuse_it(project, annotation):
+    values = ["1", "-1.0", "True", "'1'", "None", "[1]", "['1']", "(1,)", "{1}", "{'a': [1]}"]
+    values += ["{'a': (1,)}", "{1: [1]}", "str(1)", "[]"]
+    head = "from typing import Any, List; from uuid import UUID; from datetime import date\n"
+    head += "from decimal import Decimal\n"
+    task = f"from celery import shared_task\n@shared_task\ndef f(x: {annotation}): ...\n"
+    calls = "".join(f"f.delay({value})\n" for value in values)
+    _, findings = move(project, {"shop/tasks.py": head + task + calls})
+    listed = [values[int(each.split(":")[1]) - 6] for each in findings if "does not fit" in each]
+    assert bool(listed) == (annotation != "Any")
+    names = {}
+    exec(head, names)
+    codec = Codec(eval(annotation, names), "it")
+    for value in listed:
+        with pytest.raises(InvalidPayload):
+            codec.encode(eval(value), 1_000)
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        "def f(self) -> None: return None",
+        "def f(self) -> None: return self.retry()",
+        "def f(self) -> list[int]: return 1, 2",
+        "def f(self, a: int, b: str = ''): ...\nf.delay(*pair, 'b'); f.delay(1, b=name)",
+    ],
+)
+def test_values_that_may_fit_keep_no_task(project, task):
+    head = "from celery import shared_task\n@shared_task(bind=True)\n"
+    after, findings = move(project, {"shop/tasks.py": f"{head}{task}\n"})
+    assert "tasks.py" in after, findings
+
+
+def test_forj_check_finds_a_wrong_call_as_the_advice_says(project):
+    call = "def view(number: str) -> None:\n    add.delay(number)\n"
+    project.write({"shop/__init__.py": "", "shop/tasks.py": TASKS + call})
+    shown = project.forj("import:celery", "shop", "--write").stdout
+    assert "arguments are validated" in shown and "`forj check` finds the wrong calls" in shown
+    project.forj("init", "--package", "shop")
+    project.forj("lock")
+    checked = project.forj("check", status=1)
+    assert 'incompatible type "str"; expected "int"' in checked.stdout + checked.stderr
 
 
 def test_no_comment_is_lost(project):
