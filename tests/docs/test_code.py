@@ -21,6 +21,8 @@ RUN_BY = {
     "django.md": "integrations/test_django.py",
     "django-tasks.md": "integrations/test_django_tasks.py",
 }
+# This block tests the quickstart's project, and test_examples.py runs it there.
+FOR_THE_QUICKSTART = "# test_signup.py"
 # Examples await at the top level, and write `...` for a body.
 LIBERTIES = ["top-level-await", "await-not-async", "empty-body"]
 # `async with` and `async for` at the top level share their error code with real syntax errors.
@@ -46,7 +48,7 @@ def as_module(page):
     lines = [f"from preludes.{module_name(page)} import *" if has_prelude else ""]
     ends = []
     for block in blocks_of(page):
-        if block.language == "python":
+        if block.language == "python" and not block.text.startswith(FOR_THE_QUICKSTART):
             lines += [""] * (block.line - len(lines)) + block.text.splitlines()
             *_, last = (line for line in block.text.splitlines() if re.match(r"[@\w]", line))
             # mypy passes over code that it thinks unreachable, so each block must be seen to end.
