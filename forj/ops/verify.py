@@ -1,5 +1,6 @@
 """Asks whether this build could run the jobs and schedules that are stored. It changes nothing."""
 
+import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
@@ -13,8 +14,11 @@ from forj.client.schedules.tick_jobs import Template, tick_job
 from forj.core.errors import InvalidOption, InvalidPayload
 from forj.core.manifest import App
 from forj.core.probes import PROBE
+from forj.core.quoting import quoted
 from forj.core.records import JobRecord, Status
 from forj.core.schedules import next_tick
+from forj.core.serialization.dropped_keys import dropped_keys
+from forj.core.serialization.sidecar import json_of
 from forj.drivers.protocol.inspection import Everything
 from forj.drivers.protocol.rules import PAGE_SIZE
 from forj.ops.former_queues import other_queues, with_former_queues
@@ -28,6 +32,7 @@ from forj.worker.wiring.registry import Registry
 SCHEDULE_STATUS = "Schedule"  # in place of a job's status, in the row of a run-time schedule
 
 _UNFINISHED = (Status.Waiting, Status.Scheduled, Status.Running)
+_MOST_DROPPED = 20  # fields that are named
 _NOTES = {
     Status.Failed: '{count} failed "{name}" job(s) could not be retried by this build',
     Status.Succeeded: 'this build could not read the result of {count} finished "{name}" job(s)',
@@ -49,6 +54,7 @@ def verify(
     """
     unrunnable: dict[tuple[str, str], dict[str, str]] = {}  # a scan may meet a job twice
     finished: Counter[tuple[Status, str]] = Counter()
+    dropped: Counter[tuple[str, str]] = Counter()
     checked = 0
 
     def report(queue: str, record: JobRecord, problem: str) -> None:
@@ -65,7 +71,14 @@ def verify(
                 report(queue.name, record, problem)
             elif problem:
                 finished[record.status, record.header.name] += 1
+            elif record.status in _UNFINISHED:
+                dropped.update(_dropped_fields(manager, registry, record))
     notes = [_NOTES[status].format(count=n, name=name) for (status, name), n in finished.items()]
+    notes += [
+        f'{count:,} unfinished "{name}" job(s) hold {quoted(field)}, which this build would '
+        "ignore; if it was renamed, give the new field that alias"
+        for (name, field), count in dropped.most_common(_MOST_DROPPED)
+    ]
 
     app = manager.settings.app
     unserved = [] if queues else _unserved(manager)
@@ -178,6 +191,18 @@ def _problem(manager: QueueManager, registry: Registry[Any], record: JobRecord) 
     except InvalidPayload as error:
         return str(error)
     return None
+
+
+def _dropped_fields(
+    manager: QueueManager, registry: Registry[Any], record: JobRecord
+) -> set[tuple[str, str]]:
+    """Of a job whose payload validates: its name, with each stored field that it would lose."""
+    spec = manager.settings.app.jobs_by_name.get(record.header.name)
+    if spec is None or not record.payload:
+        return set()
+    payload = registry.jobs_by_name[spec.name].types.payload.decode(record.payload)
+    stored = json.loads(json_of(record.payload))
+    return {(spec.name, path[-1]) for path, _ in dropped_keys(stored, payload)}
 
 
 def _problem_of_undeclared(

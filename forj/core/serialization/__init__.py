@@ -9,6 +9,7 @@ Start at `codec`. It uses the rest:
     shapes, members         walking a type, and walking a value
 
 `json_schema` describes a type for `forj.lock`, and `canonical` gives the keys of limits their form.
+`dropped_keys` tells an operator which keys of a value its type has ignored.
 
 This file imports nothing, so that reading a sidecar does not load pydantic.
 """

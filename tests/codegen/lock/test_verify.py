@@ -67,3 +67,16 @@ def test_trouble_with_finished_jobs_is_a_note(app):
     assert verify(app, status=0)["notes"] == [
         'this build could not read the result of 1 finished "emails:welcome" job(s)'
     ]
+
+
+def test_verify_notes_a_stored_field_that_this_build_would_ignore(app):
+    app.python(FILL)
+    assert verify(app, status=0)["notes"] == []
+    app.edit("shop/jobs.py", "user_id: int", "person: int = 0")
+    (note,) = verify(app, status=0)["notes"]
+    assert note.startswith("""500 unfinished "emails:welcome" job(s) hold 'user_id', which""")
+
+    app.edit("shop/jobs.py", "import forj", "import forj\nimport pydantic")
+    aliased = 'person: int = pydantic.Field(0, validation_alias="user_id")'
+    app.edit("shop/jobs.py", "person: int = 0", aliased)
+    assert verify(app, status=0)["notes"] == []
