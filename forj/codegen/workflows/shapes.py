@@ -31,6 +31,7 @@ from forj.codegen.workflows.values import Scope
 _LONGEST = 300
 _DEEPEST = 60
 _MOST_SHAPES = 32
+_MOST_ROUNDS = 3  # the time grows exponentially with the variables that feed each other in a loop
 _SAME_MEMBERS = ("list", "tuple", "set", "frozenset", "sorted", "reversed")
 _OPERATIONS = (ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare)
 _PLAIN = (*_OPERATIONS, ast.Attribute, ast.Subscript, ast.Slice, ast.Starred, ast.Dict)
@@ -107,7 +108,7 @@ class ShapeReader:
                 return [replace(shape, guards=shape.guards | guards) for shape in found]
 
     def _carried(self, carried: Carried) -> Shapes:
-        if carried in self._rounds:
+        if carried in self._rounds or len(self._rounds) == _MOST_ROUNDS:
             return [_PREVIOUS]
         self._rounds |= {carried}
         found = self._of(*carried.origins)
