@@ -29,7 +29,7 @@ class Script(NamedTuple):
 
 @cache
 def script(name: str, is_given_the_time: bool = False) -> Script:
-    """A script's line of flags, the constants, `lib/queue.lua`, and then its body.
+    """A script's line of flags, its constants, `lib/queue.lua`, and then its body.
 
     With `is_given_the_time`, it takes the time as its last argument, and not from the server.
     """
@@ -39,8 +39,10 @@ def script(name: str, is_given_the_time: bool = False) -> Script:
         "NEEDS_WHOLE_QUEUE": name not in ("format", "migrate", "repair"),
         "IS_GIVEN_THE_TIME": is_given_the_time,
     }
-    lines = [flags, *(f"local {key} = {json.dumps(value)}" for key, value in constants.items())]
-    source = _expand("\n".join([*lines, "--include lib/queue.lua", body]), set())
+    body = _expand(f"--include lib/queue.lua\n{body}", set())
+    # Only those that it names, since Lua allows a function 200 locals.
+    lines = [f"local {key} = {json.dumps(constants[key])}" for key in constants if key in body]
+    source = "\n".join([flags, *lines, body])
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest())
 
 
