@@ -736,38 +736,48 @@ CREATE TABLE forj.waiters (
     priority bigint NOT NULL
 )
 WITH (vacuum_truncate='false');
-INSERT INTO forj.bodies VALUES (1, 'lab.default', 'suspect', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656374227d');
-INSERT INTO forj.bodies VALUES (3, 'lab.default', 'succeeded', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', '\x22646f6e6522', '\x7b226c6162656c223a22737563636565646564227d');
-INSERT INTO forj.bodies VALUES (5, 'lab.default', 'failed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a226661696c6564227d');
-INSERT INTO forj.bodies VALUES (7, 'lab.default', 'retrying', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227265747279696e67227d');
-INSERT INTO forj.bodies VALUES (9, 'lab.default', 'snoozed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a22736e6f6f7a6564227d');
-INSERT INTO forj.bodies VALUES (11, 'lab.default', 'relaying', NULL, NULL, '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL, '\x7b7d');
-INSERT INTO forj.bodies VALUES (12, 'lab.default', 'running', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2272756e6e696e67227d');
-INSERT INTO forj.bodies VALUES (13, 'lab.default', 'cancelling', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c696e67227d');
-INSERT INTO forj.bodies VALUES (15, 'lab.default', 'suspended', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656e646564227d');
-INSERT INTO forj.bodies VALUES (17, 'lab.default', 'parked', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227061726b6564227d');
-INSERT INTO forj.bodies VALUES (18, 'lab.default', 'cancelled', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
-INSERT INTO forj.bodies VALUES (20, 'lab.default', 'delayed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
-INSERT INTO forj.bodies VALUES (21, 'lab.default', 'waiting', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
-INSERT INTO forj.bodies VALUES (23, 'lab.default', 'detailed', 'acme', -1798752808707, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
-INSERT INTO forj.bodies VALUES (24, 'lab.default', 'first in line', 'acme', -1798752808709, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a2261636d65227d', NULL, '\x7b226c6162656c223a22666972737420696e206c696e65227d');
-INSERT INTO forj.bodies VALUES (25, 'lab.default', 'second in line', 'acme', -1798752808711, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a2261636d65227d', NULL, '\x7b226c6162656c223a227365636f6e6420696e206c696e65227d');
-INSERT INTO forj.bodies VALUES (26, 'lab.default', 'expiring', 'other', -1798752808713, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a226f74686572227d', NULL, '\x7b226c6162656c223a226578706972696e67227d');
-INSERT INTO forj.bodies VALUES (27, 'lab.default', 'debounced', 'other', -1798752808716, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a226f74686572227d', NULL, '\x7b226c6162656c223a226465626f756e636564227d');
-INSERT INTO forj.bodies VALUES (28, 'lab.default', 'paused', 'paused', -1798752808718, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a22706175736564227d', NULL, '\x7b226c6162656c223a22706175736564227d');
-INSERT INTO forj.bodies VALUES (29, 'mq:lab:orders#audit.874bb5', '0c235189-e673-4b23-bfc8-d69737ed72d9', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a226465616422');
-INSERT INTO forj.bodies VALUES (30, 'mq:lab:orders#audit.874bb5', 'e1bd3922-2d67-4c49-a8ce-5883b1fe4488', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a22696e20666c6967687422');
-INSERT INTO forj.bodies VALUES (31, 'mq:lab:orders#audit.874bb5', 'd678f653-88f0-4ec8-9376-8031bd3bc50c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a7b22c3a9223a5b315d7d');
-INSERT INTO forj.bodies VALUES (32, 'mq:lab:orders#billing.a67749', '0c235189-e673-4b23-bfc8-d69737ed72d9', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a226465616422');
-INSERT INTO forj.bodies VALUES (33, 'mq:lab:orders#billing.a67749', 'e1bd3922-2d67-4c49-a8ce-5883b1fe4488', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a22696e20666c6967687422');
-INSERT INTO forj.bodies VALUES (34, 'mq:lab:orders#billing.a67749', 'd678f653-88f0-4ec8-9376-8031bd3bc50c', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837353238303837353435323320300a7b22c3a9223a5b315d7d');
-INSERT INTO forj.bodies VALUES (35, 'mq:lab:orders#audit.874bb5', 'a83a5f55-c71b-45be-bbd1-75e685d6d67d', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393837353238303837373436393220313537363830303030303030300a2264656c6179656422');
-INSERT INTO forj.bodies VALUES (36, 'mq:lab:orders#billing.a67749', 'a83a5f55-c71b-45be-bbd1-75e685d6d67d', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393837353238303837373436393220313537363830303030303030300a2264656c6179656422');
+INSERT INTO forj.bodies VALUES (2, 'lab.default', '01a2cf57122d0359cff35b9cb3c2da3c-2', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c22666f6c6c6f775f7570223a7b226261746368223a5b2264656661756c74222c223031613263663537313232643033353963666633356239636233633264613363225d7d7d', NULL, '\x7b226c6162656c223a226c617465222c2267617465223a6e756c6c2c22726169736573223a5b5d7d0a7b22756e736574223a5b2267617465222c22726169736573225d7d');
+INSERT INTO forj.bodies VALUES (3, 'lab.default', 'bfd29e2eb2e3cf34d271bd64b09949fa', NULL, NULL, '\x7b226e616d65223a226c6f67696e3a6563686f222c2273656372657473223a5b5b2270617373776f7264225d5d2c226e6f6e6365223a223031613263663537313361653431363365646663303832313938323136346664222c22666f6c6c6f775f7570223a7b22706c616e223a5b223031613263663537313361653431363365646663303832313938323136346664222c2264656661756c74222c5b226c6f67696e3a6563686f222c226c6f67696e3a6563686f225d2c2277616974696e6720636861696e222c6e756c6c5d2c22636861696e223a5b5b2230316132636635373133616534313633656466633038323139383231363466642d32222c227b5c226e616d655c223a5c226c6f67696e3a6563686f5c227d222c35302c302c305d5d7d7d', NULL, '\x7b2275736572223a226c617465222c2270617373776f7264223a2268756e74657233227d');
+INSERT INTO forj.bodies VALUES (1, 'lab.default', '01a2cf57122d0359cff35b9cb3c2da3c-1', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c22666f6c6c6f775f7570223a7b226261746368223a5b2264656661756c74222c223031613263663537313232643033353963666633356239636233633264613363225d7d7d', '\x226561726c7922', '\x7b226c6162656c223a226561726c79222c2267617465223a6e756c6c2c22726169736573223a5b5d7d0a7b22756e736574223a5b2267617465222c22726169736573225d7d');
+INSERT INTO forj.bodies VALUES (4, 'lab.default', 'suspect', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656374227d');
+INSERT INTO forj.bodies VALUES (6, 'lab.default', 'succeeded', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', '\x22646f6e6522', '\x7b226c6162656c223a22737563636565646564227d');
+INSERT INTO forj.bodies VALUES (8, 'lab.default', 'failed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a226661696c6564227d');
+INSERT INTO forj.bodies VALUES (10, 'lab.default', 'retrying', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227265747279696e67227d');
+INSERT INTO forj.bodies VALUES (12, 'lab.default', 'snoozed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a22736e6f6f7a6564227d');
+INSERT INTO forj.bodies VALUES (14, 'lab.default', 'relaying', NULL, NULL, '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL, '\x7b7d');
+INSERT INTO forj.bodies VALUES (15, 'lab.default', 'running', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2272756e6e696e67227d');
+INSERT INTO forj.bodies VALUES (16, 'lab.default', 'cancelling', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c696e67227d');
+INSERT INTO forj.bodies VALUES (18, 'lab.default', 'suspended', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2273757370656e646564227d');
+INSERT INTO forj.bodies VALUES (20, 'lab.default', 'parked', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a227061726b6564227d');
+INSERT INTO forj.bodies VALUES (21, 'lab.default', 'cancelled', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2263616e63656c6c6564227d');
+INSERT INTO forj.bodies VALUES (23, 'lab.default', 'delayed', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2264656c61796564227d');
+INSERT INTO forj.bodies VALUES (24, 'lab.default', 'waiting', NULL, NULL, '\x7b226e616d65223a22737465703a6173796e63222c2272657472696573223a317d', NULL, '\x7b226c6162656c223a2277616974696e67227d');
+INSERT INTO forj.bodies VALUES (26, 'lab.default', 'detailed', 'acme', -1798774922135, '\x7b226e616d65223a226c6f67696e3a6563686f222c2272657472696573223a322c226261636b6f6666223a7b22696e697469616c223a352e302c22666163746f72223a322e302c226d6178696d756d223a333630302e302c226a6974746572223a302e327d2c2274696d656f7574223a39302e302c2274656e616e74223a2261636d65222c226d65746164617461223a7b225c7530306539223a227b787d227d2c2273656372657473223a5b5b2270617373776f7264225d5d7d', NULL, '\x7b2275736572223a2275222c2270617373776f7264223a2268756e74657232227d');
+INSERT INTO forj.bodies VALUES (27, 'lab.default', 'first in line', 'acme', -1798774922142, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a2261636d65227d', NULL, '\x7b226c6162656c223a22666972737420696e206c696e65227d');
+INSERT INTO forj.bodies VALUES (28, 'lab.default', 'second in line', 'acme', -1798774922153, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a2261636d65227d', NULL, '\x7b226c6162656c223a227365636f6e6420696e206c696e65227d');
+INSERT INTO forj.bodies VALUES (29, 'lab.default', 'expiring', 'other', -1798774922162, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a226f74686572227d', NULL, '\x7b226c6162656c223a226578706972696e67227d');
+INSERT INTO forj.bodies VALUES (30, 'lab.default', 'debounced', 'other', -1798774922171, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a226f74686572227d', NULL, '\x7b226c6162656c223a226465626f756e636564227d');
+INSERT INTO forj.bodies VALUES (31, 'lab.default', 'paused', 'paused', -1798774922185, '\x7b226e616d65223a22737465703a6173796e63222c2274656e616e74223a22706175736564227d', NULL, '\x7b226c6162656c223a22706175736564227d');
+INSERT INTO forj.bodies VALUES (32, 'mq:lab:orders#audit.b6542d', '4e98d6dc-1277-4a53-add5-013069a2b858', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837373439323232323139343120300a226465616422');
+INSERT INTO forj.bodies VALUES (33, 'mq:lab:orders#audit.b6542d', 'ff89f4da-5f0d-4bde-b6ac-d15d1587e56d', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837373439323232323139343120300a22696e20666c6967687422');
+INSERT INTO forj.bodies VALUES (34, 'mq:lab:orders#audit.b6542d', 'fb48a10f-af1c-4f73-b422-9398da3ce445', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837373439323232323139343120300a7b22c3a9223a5b315d7d');
+INSERT INTO forj.bodies VALUES (35, 'mq:lab:orders#billing.31fc0d', '4e98d6dc-1277-4a53-add5-013069a2b858', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837373439323232323139343120300a226465616422');
+INSERT INTO forj.bodies VALUES (36, 'mq:lab:orders#billing.31fc0d', 'ff89f4da-5f0d-4bde-b6ac-d15d1587e56d', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837373439323232323139343120300a22696e20666c6967687422');
+INSERT INTO forj.bodies VALUES (37, 'mq:lab:orders#billing.31fc0d', 'fb48a10f-af1c-4f73-b422-9398da3ce445', NULL, NULL, '\x7b226e616d65223a226d657373616765222c2268656164657273223a7b2274797065223a2270616964227d7d', NULL, '\x33203137393837373439323232323139343120300a7b22c3a9223a5b315d7d');
+INSERT INTO forj.bodies VALUES (38, 'mq:lab:orders#audit.b6542d', 'cf9226d0-1ef0-4a42-803d-aed77a9120c8', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393837373439323232333131373920313537363830303030303030300a2264656c6179656422');
+INSERT INTO forj.bodies VALUES (39, 'mq:lab:orders#billing.31fc0d', 'cf9226d0-1ef0-4a42-803d-aed77a9120c8', NULL, NULL, '\x7b226e616d65223a226d657373616765227d', NULL, '\x35203137393837373439323232333131373920313537363830303030303030300a2264656c6179656422');
 INSERT INTO forj.cause_messages VALUES ('lab.default', '19338519672c8cba', 'd2b3dc22924403ca', 1);
-INSERT INTO forj.cause_messages VALUES ('mq:lab:orders#billing.a67749', 'bc6cb7da0f16ec40', '730fa0e313014c66', 1);
+INSERT INTO forj.cause_messages VALUES ('mq:lab:orders#billing.31fc0d', 'bc6cb7da0f16ec40', '730fa0e313014c66', 1);
 INSERT INTO forj.causes VALUES ('lab.default', 'd2b3dc22924403ca', 1, 1);
-INSERT INTO forj.causes VALUES ('mq:lab:orders#billing.a67749', '730fa0e313014c66', 1, 1);
-INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798752808647, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.causes VALUES ('mq:lab:orders#billing.31fc0d', '730fa0e313014c66', 1, 1);
+INSERT INTO forj.chores VALUES ('lab.default', 'remind listed/batch/01a2cf57122d0359cff35b9cb3c2da3c', 1798774950080, NULL, NULL, NULL);
+INSERT INTO forj.chores VALUES ('lab.default', 'remind listed/chain/01a2cf5713ae4163edfc0821982164fd', 1798775820125, NULL, NULL, NULL);
+INSERT INTO forj.chores VALUES ('lab.default', 'remind listed/schedule/monthly', 4952374920149, NULL, NULL, NULL);
+INSERT INTO forj.chores VALUES ('lab.default', 'succeeded relaying', 1798774922054, 'succeeded', '\x7b226e616d65223a22737475636b3a707974686f6e222c22666f6c6c6f775f7570223a7b22636861696e223a5b5b22636861696e6564222c227b5c226e616d655c223a5c22636f6e746578743a73686f775c227d222c35302c302c305d5d7d7d', NULL);
+INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'running', -1, false);
+INSERT INTO forj.deltas VALUES ('lab.default', 'succeeded', 1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'running', 1, false);
@@ -825,58 +835,72 @@ INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', -1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'delayed', 1, false);
 INSERT INTO forj.deltas VALUES ('lab.default', 'waiting', 1, true);
-INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.874bb5', 'waiting', 3, true);
-INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.874bb5', 'delayed', 1, true);
-INSERT INTO forj.failures VALUES (5, 'lab.default', 'step:async', NULL, 'd2b3dc22924403ca', '19338519672c8cba', 1798752808615);
-INSERT INTO forj.failures VALUES (32, 'mq:lab:orders#billing.a67749', 'message', NULL, '730fa0e313014c66', 'bc6cb7da0f16ec40', 1798752808799);
+INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.b6542d', 'waiting', 3, true);
+INSERT INTO forj.deltas VALUES ('mq:lab:orders#audit.b6542d', 'delayed', 1, true);
+INSERT INTO forj.failures VALUES (8, 'lab.default', 'step:async', NULL, 'd2b3dc22924403ca', '19338519672c8cba', 1798774921965);
+INSERT INTO forj.failures VALUES (35, 'mq:lab:orders#billing.31fc0d', 'message', NULL, '730fa0e313014c66', 'bc6cb7da0f16ec40', 1798774922268);
 INSERT INTO forj.format VALUES (2, 2);
-INSERT INTO forj.jobs VALUES (1, 50, 0, 2, 0, 50, 1798752808573, 1798752808597, 1798752808573, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798752808579,1798752808588,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
-[1,"lost",1798752808588,1798752808597,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+INSERT INTO forj.jobs VALUES (2, 50, 0, 0, 0, 3375574920094, 1798774920094, 1798774920094, 3375574920094, 0, 'lab.default', '01a2cf57122d0359cff35b9cb3c2da3c-2', 'delayed', 'step:async', NULL, 'relay=0', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (3, 50, 0, 0, 0, 3375574920115, 1798774920115, 1798774920115, 3375574920115, 0, 'lab.default', 'bfd29e2eb2e3cf34d271bd64b09949fa', 'delayed', 'login:echo', NULL, 'relay=0', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (1, 50, 1, 0, 0, 1798774921428, 1798774920094, 1798774921428, 1798774920094, 0, 'lab.default', '01a2cf57122d0359cff35b9cb3c2da3c-1', 'succeeded', 'step:async', NULL, 'relay=0', '', '', '[1,"succeeded",1798774921413,1798774921428,"vm:2299:896be3/1",{}]
 ', 0);
-INSERT INTO forj.jobs VALUES (3, 50, 1, 0, 0, 1798752808600, 1798752808595, 1798752808600, 1798752808595, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798752808597,1798752808600,"worker/3",{}]
+INSERT INTO forj.jobs VALUES (4, 50, 0, 2, 0, 50, 1798774921885, 1798774921919, 1798774921885, 0, 'lab.default', 'suspect', 'suspect', 'step:async', NULL, '', '', '', '[1,"lost",1798774921891,1798774921905,"worker/1",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
+[1,"lost",1798774921905,1798774921919,"worker/2",{"error":"the worker stopped answering while it ran this job: it was killed, crashed or lost the store"}]
 ', 0);
-INSERT INTO forj.jobs VALUES (5, 50, 1, 0, 0, 1798752808615, 1798752808607, 1798752808615, 1798752808607, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798752808610,1798752808615,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (6, 50, 1, 0, 0, 1798774921930, 1798774921915, 1798774921930, 1798774921915, 0, 'lab.default', 'succeeded', 'succeeded', 'step:async', NULL, '', '', '', '[1,"succeeded",1798774921919,1798774921930,"worker/3",{}]
 ', 0);
-INSERT INTO forj.jobs VALUES (7, 50, 1, 0, 0, 1798752810628, 1798752808624, 1798752808628, 1798752810628, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798752808626,1798752808628,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
+INSERT INTO forj.jobs VALUES (8, 50, 1, 0, 0, 1798774921965, 1798774921939, 1798774921965, 1798774921939, 0, 'lab.default', 'failed', 'failed', 'step:async', NULL, '', '', '', '[1,"failed",1798774921946,1798774921965,"worker/5",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ', 0);
-INSERT INTO forj.jobs VALUES (9, 50, 0, 0, 0, 1798752810636, 1798752808632, 1798752808636, 1798752810636, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798752808633,1798752808636,"worker/9",{}]
+INSERT INTO forj.jobs VALUES (10, 50, 1, 0, 0, 1798774924005, 1798774921989, 1798774922005, 1798774924005, 0, 'lab.default', 'retrying', 'retrying', 'step:async', NULL, '', '', '', '[1,"retried",1798774921997,1798774922005,"worker/7",{"error":"ValueError: it broke","traceback":"Traceback: here"}]
 ', 0);
-INSERT INTO forj.jobs VALUES (11, 50, 1, 0, 0, 1798752808647, 1798752808639, 1798752808647, 1798752808639, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798752808645,1798752808647,"worker/11",{}]
+INSERT INTO forj.jobs VALUES (12, 50, 0, 0, 0, 1798774924032, 1798774922020, 1798774922032, 1798774924032, 0, 'lab.default', 'snoozed', 'delayed', 'step:async', NULL, '', '', '', '[1,"snoozed",1798774922024,1798774922032,"worker/9",{}]
 ', 0);
-INSERT INTO forj.jobs VALUES (12, 50, 0, 0, 0, 1798752810670, 1798752808650, 1798752808654, 1798752808650, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '', 0);
-INSERT INTO forj.jobs VALUES (15, 50, 0, 0, 0, 3375552808686, 1798752808671, 1798752808686, 3375552808686, 0, 'lab.default', 'suspended', 'delayed', 'step:async', NULL, '', 'until 99', '', '[1,"suspended",1798752808673,1798752808686,"worker/15",{}]
+INSERT INTO forj.jobs VALUES (14, 50, 1, 0, 0, 1798774922054, 1798774922038, 1798774922054, 1798774922038, 0, 'lab.default', 'relaying', 'succeeded', 'stuck:python', NULL, 'relay=0', '', '', '[1,"succeeded",1798774922052,1798774922054,"worker/11",{}]
 ', 0);
-INSERT INTO forj.jobs VALUES (17, 50, 0, 0, 0, 50, 1798752808689, 1798752808689, 1798752808689, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '', 0);
-INSERT INTO forj.jobs VALUES (13, 50, 0, 0, 1, 1798752810666, 1798752808662, 1798752808666, 1798752808662, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '', 0);
-INSERT INTO forj.jobs VALUES (18, 50, 0, 0, 0, 1798752808698, 1798752808697, 1798752808698, 1798752808697, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (20, 50, 0, 0, 0, 3375552808700, 1798752808700, 1798752808700, 3375552808700, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (21, 7, 0, 0, 0, 7, 1798752808704, 1798752808704, 1798752808704, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (23, 50, 0, 0, 0, 14498345874458561, 1798752808707, 1798752808707, 1798752808707, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '', 143122062215105);
-INSERT INTO forj.jobs VALUES (24, 50, 0, 0, 0, 14498345874458561, 1798752808709, 1798752808709, 1798752808709, 0, 'lab.default', 'first in line', 'waiting', 'step:async', 'acme', 'o/acme/key=0', '', '', '', 143122062215105);
-INSERT INTO forj.jobs VALUES (25, 50, 0, 0, 0, 50, 1798752808711, 1798752808711, 1798752808711, 0, 'lab.default', 'second in line', 'parked', 'step:async', 'acme', 'o/acme/key=0', 'o/acme/key', '', '', 143122062215105);
-INSERT INTO forj.jobs VALUES (26, 50, 0, 0, 0, 14593996245488049, 1798752808713, 1798752808713, 1798752808713, 0, 'lab.default', 'expiring', 'waiting', 'step:async', 'other', 'x=1', '', '', '', 238772433244593);
-INSERT INTO forj.jobs VALUES (27, 50, 0, 0, 0, 1798752808716, 1798752808716, 1798752808716, 1798752808716, 0, 'lab.default', 'debounced', 'delayed', 'step:async', 'other', 'd/0/digest=1', '', '', '', 238772433244593);
-INSERT INTO forj.jobs VALUES (28, 50, 0, 0, 0, 14539571800559473, 1798752808718, 1798752808718, 1798752808718, 0, 'lab.default', 'paused', 'waiting', 'step:async', 'paused', '', '', '', '', 184347988316017);
-INSERT INTO forj.jobs VALUES (29, 3, 0, 0, 0, 3, 1798752808754, 1798752808754, 1798752808754, 0, 'mq:lab:orders#audit.874bb5', '0c235189-e673-4b23-bfc8-d69737ed72d9', 'waiting', 'message', NULL, '', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (30, 3, 0, 0, 0, 3, 1798752808754, 1798752808754, 1798752808754, 0, 'mq:lab:orders#audit.874bb5', 'e1bd3922-2d67-4c49-a8ce-5883b1fe4488', 'waiting', 'message', NULL, '', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (31, 3, 0, 0, 0, 3, 1798752808754, 1798752808754, 1798752808754, 0, 'mq:lab:orders#audit.874bb5', 'd678f653-88f0-4ec8-9376-8031bd3bc50c', 'waiting', 'message', NULL, '', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (34, 3, 0, 0, 0, 3, 1798752808754, 1798752808754, 1798752808754, 0, 'mq:lab:orders#billing.a67749', 'd678f653-88f0-4ec8-9376-8031bd3bc50c', 'waiting', 'message', NULL, '', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (35, 5, 0, 0, 0, 3375552808774, 1798752808774, 1798752808774, 3375552808774, 0, 'mq:lab:orders#audit.874bb5', 'a83a5f55-c71b-45be-bbd1-75e685d6d67d', 'delayed', 'message', NULL, '', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (36, 5, 0, 0, 0, 3375552808774, 1798752808774, 1798752808774, 3375552808774, 0, 'mq:lab:orders#billing.a67749', 'a83a5f55-c71b-45be-bbd1-75e685d6d67d', 'delayed', 'message', NULL, '', '', '', '', 0);
-INSERT INTO forj.jobs VALUES (33, 3, 0, 0, 0, 1798752810784, 1798752808754, 1798752808784, 1798752808754, 0, 'mq:lab:orders#billing.a67749', 'e1bd3922-2d67-4c49-a8ce-5883b1fe4488', 'running', 'message', NULL, '', '79307125d73f', '', '', 0);
-INSERT INTO forj.jobs VALUES (32, 3, 1, 0, 0, 1798752808799, 1798752808754, 1798752808799, 1798752808754, 0, 'mq:lab:orders#billing.a67749', '0c235189-e673-4b23-bfc8-d69737ed72d9', 'failed', 'message', NULL, '', '', '', '[1,"failed",1798752808784,1798752808799,"79307125d73f",{"error":"a consumer rejected it"}]
+INSERT INTO forj.jobs VALUES (15, 50, 0, 0, 0, 1798774924081, 1798774922060, 1798774922065, 1798774922060, 0, 'lab.default', 'running', 'running', 'step:async', NULL, 'c//key=1,r/1/acme/smtp=1', 'worker/13', '1/3', '', 0);
+INSERT INTO forj.jobs VALUES (18, 50, 0, 0, 0, 3375574922104, 1798774922084, 1798774922104, 3375574922104, 0, 'lab.default', 'suspended', 'delayed', 'step:async', NULL, '', 'until 99', '', '[1,"suspended",1798774922092,1798774922104,"worker/15",{}]
 ', 0);
-INSERT INTO forj.journal VALUES (15, 1, 'lab.default', '15 call/2de3847b649954dcb302fea3', 1798752808675, 0, '{"kind":"sleep","name":"nap","duration":1576800000000}');
-INSERT INTO forj.journal VALUES (15, 2, 'lab.default', '15 signal/7c88f72b1cc871185a66e408', 1798752808679, 1, '{"name":"approval","value":"true"}');
-INSERT INTO forj.labels VALUES (23, '\xc3a9007b787d003035633462613365', 'lab.default');
-INSERT INTO forj.lines VALUES ('lab.default', 'o/acme/key', 24, 24);
-INSERT INTO forj.lines VALUES ('lab.default', 'o/acme/key', 25, 25);
-INSERT INTO forj.lines VALUES ('lab.default', 'd/0/digest', 27, 27);
+INSERT INTO forj.jobs VALUES (20, 50, 0, 0, 0, 50, 1798774922109, 1798774922109, 1798774922109, 0, 'lab.default', 'parked', 'parked', 'step:async', NULL, 'c//key=1', 'c//key', '', '', 0);
+INSERT INTO forj.jobs VALUES (16, 50, 0, 0, 1, 1798774924072, 1798774922070, 1798774922072, 1798774922070, 0, 'lab.default', 'cancelling', 'running', 'step:async', NULL, '', 'worker/14', '', '', 0);
+INSERT INTO forj.jobs VALUES (21, 50, 0, 0, 0, 1798774922126, 1798774922124, 1798774922126, 1798774922124, 0, 'lab.default', 'cancelled', 'cancelled', 'step:async', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (23, 50, 0, 0, 0, 3375574922130, 1798774922130, 1798774922130, 3375574922130, 0, 'lab.default', 'delayed', 'delayed', 'step:async', NULL, 'u/digest=0', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (24, 7, 0, 0, 0, 7, 1798774922133, 1798774922133, 1798774922133, 0, 'lab.default', 'waiting', 'waiting', 'step:async', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (26, 50, 0, 0, 0, 14498345874458561, 1798774922135, 1798774922135, 1798774922135, 0, 'lab.default', 'detailed', 'waiting', 'login:echo', 'acme', '', '', '', '', 143122062215105);
+INSERT INTO forj.jobs VALUES (27, 50, 0, 0, 0, 14498345874458561, 1798774922142, 1798774922142, 1798774922142, 0, 'lab.default', 'first in line', 'waiting', 'step:async', 'acme', 'o/acme/key=0', '', '', '', 143122062215105);
+INSERT INTO forj.jobs VALUES (28, 50, 0, 0, 0, 50, 1798774922153, 1798774922153, 1798774922153, 0, 'lab.default', 'second in line', 'parked', 'step:async', 'acme', 'o/acme/key=0', 'o/acme/key', '', '', 143122062215105);
+INSERT INTO forj.jobs VALUES (29, 50, 0, 0, 0, 14593996245488049, 1798774922162, 1798774922162, 1798774922162, 0, 'lab.default', 'expiring', 'waiting', 'step:async', 'other', 'x=1', '', '', '', 238772433244593);
+INSERT INTO forj.jobs VALUES (30, 50, 0, 0, 0, 1798774922168, 1798774922171, 1798774922171, 1798774922168, 0, 'lab.default', 'debounced', 'delayed', 'step:async', 'other', 'd/0/digest=1', '', '', '', 238772433244593);
+INSERT INTO forj.jobs VALUES (31, 50, 0, 0, 0, 14539571800559473, 1798774922185, 1798774922185, 1798774922185, 0, 'lab.default', 'paused', 'waiting', 'step:async', 'paused', '', '', '', '', 184347988316017);
+INSERT INTO forj.jobs VALUES (32, 3, 0, 0, 0, 3, 1798774922222, 1798774922222, 1798774922222, 0, 'mq:lab:orders#audit.b6542d', '4e98d6dc-1277-4a53-add5-013069a2b858', 'waiting', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (33, 3, 0, 0, 0, 3, 1798774922222, 1798774922222, 1798774922222, 0, 'mq:lab:orders#audit.b6542d', 'ff89f4da-5f0d-4bde-b6ac-d15d1587e56d', 'waiting', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (34, 3, 0, 0, 0, 3, 1798774922222, 1798774922222, 1798774922222, 0, 'mq:lab:orders#audit.b6542d', 'fb48a10f-af1c-4f73-b422-9398da3ce445', 'waiting', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (37, 3, 0, 0, 0, 3, 1798774922222, 1798774922222, 1798774922222, 0, 'mq:lab:orders#billing.31fc0d', 'fb48a10f-af1c-4f73-b422-9398da3ce445', 'waiting', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (38, 5, 0, 0, 0, 3375574922232, 1798774922232, 1798774922232, 3375574922232, 0, 'mq:lab:orders#audit.b6542d', 'cf9226d0-1ef0-4a42-803d-aed77a9120c8', 'delayed', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (39, 5, 0, 0, 0, 3375574922232, 1798774922232, 1798774922232, 3375574922232, 0, 'mq:lab:orders#billing.31fc0d', 'cf9226d0-1ef0-4a42-803d-aed77a9120c8', 'delayed', 'message', NULL, '', '', '', '', 0);
+INSERT INTO forj.jobs VALUES (36, 3, 0, 0, 0, 1798774924251, 1798774922222, 1798774922251, 1798774922222, 0, 'mq:lab:orders#billing.31fc0d', 'ff89f4da-5f0d-4bde-b6ac-d15d1587e56d', 'running', 'message', NULL, '', '76aa46e2babb', '', '', 0);
+INSERT INTO forj.jobs VALUES (35, 3, 1, 0, 0, 1798774922268, 1798774922222, 1798774922268, 1798774922222, 0, 'mq:lab:orders#billing.31fc0d', '4e98d6dc-1277-4a53-add5-013069a2b858', 'failed', 'message', NULL, '', '', '', '[1,"failed",1798774922251,1798774922268,"76aa46e2babb",{"error":"a consumer rejected it"}]
+', 0);
+INSERT INTO forj.journal VALUES (18, 1, 'lab.default', '18 call/2de3847b649954dcb302fea3', 1798774922100, 0, '{"kind":"sleep","name":"nap","duration":1576800000000}');
+INSERT INTO forj.journal VALUES (18, 2, 'lab.default', '18 signal/7c88f72b1cc871185a66e408', 1798774922102, 1, '{"name":"approval","value":"true"}');
+INSERT INTO forj.labels VALUES (26, '\xc3a9007b787d003035633462613365', 'lab.default');
+INSERT INTO forj.lines VALUES ('lab.default', 'o/acme/key', 27, 27);
+INSERT INTO forj.lines VALUES ('lab.default', 'o/acme/key', 28, 28);
+INSERT INTO forj.lines VALUES ('lab.default', 'd/0/digest', 30, 30);
+INSERT INTO forj.notes VALUES ('lab.default', 'batch/01a2cf57122d0359cff35b9cb3c2da3c/steps', '{"then":["default","{\"name\":\"step:async\"}","{\"label\":\"then\",\"gate\":null,\"raises\":[]}\n{\"unset\":[\"gate\",\"raises\"]}",50,0,0,""]}', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'batch-id/half done', '01a2cf57122d0359cff35b9cb3c2da3c', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'listed/chain/01a2cf5713ae4163edfc0821982164fd', '{"plan":["01a2cf5713ae4163edfc0821982164fd","default",["login:echo","login:echo"],"waiting chain",null],"created_at":1798774920125,"changed_at":1798774920125,"step":1,"status":"Running","is_cancelled":false,"has_sent_on_failure":false}', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'chain-id/waiting chain', '01a2cf5713ae4163edfc0821982164fd', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'listed/tenant/822b33ad87c148a0a20a5ba7cd5ebcaa/monthly', '1', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'listed/schedule/monthly', '{"schedule":{"expression":"0 8 1 * *","tz":"Asia/Tokyo","catch_up":"latest","overlap":false},"name":"step:async","payload":"{\"label\":\"tick\",\"gate\":null,\"raises\":[]}\n{\"unset\":[\"gate\",\"raises\"]}","secrets":[],"options":{"tenant":"acme"},"mark":[1798774920138,"0 8 1 * * (Asia/Tokyo)",null,null,0,null],"set_at":1798774920138,"is_paused":true,"move":null,"last_queue":null}', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'batch/01a2cf57122d0359cff35b9cb3c2da3c/results/0', '{"step:async":{"1":"\"early\""}}', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'listed/batch/01a2cf57122d0359cff35b9cb3c2da3c', '{"total":2,"succeeded":"eAFjAgAAAwAD","failed":"eAFjAAAAAQAB","cancelled":"eAFjAAAAAQAB","unsent":["then"],"stored":0,"deadline":1798774950099,"error":null,"chosen_id":"half done","outline":["step:async",null,["default"],1],"created_at":1798774919848,"changed_at":1798774921445,"keeps_results":true,"is_cancelled":false,"is_expired":false}', NULL);
+INSERT INTO forj.notes VALUES ('lab.default', 'throughput', '{"hour":[[1798774920000,1,0]],"day":[[1798774200000,1,0]]}', 1798864921498);
+INSERT INTO forj.notes VALUES ('lab.default', 'timings/5995916', '{"step:async":[0,{"55":1},{"13":1}]}', 1798779121499);
 INSERT INTO forj.notes VALUES ('lab.default', 'u/digest', 'delayed', NULL);
-INSERT INTO forj.notes VALUES ('lab.default', 'd/0/digest', '1798752808716 debounced debounced', 1798756408716);
+INSERT INTO forj.notes VALUES ('lab.default', 'd/0/digest', '1798774922168 debounced debounced', 1798778522168);
 INSERT INTO forj.notes VALUES ('lab.default', 'paused tenants', 't/paused', NULL);
 INSERT INTO forj.notes VALUES ('mq:lab', 'queues', '["orders"]', NULL);
-INSERT INTO forj.notes VALUES ('mq:lab:orders', 'settings', '{"max_retries":2,"max_size":9,"keeps_dead":true,"groups":{"audit":"audit.874bb5","billing":"billing.a67749"}}', NULL);
+INSERT INTO forj.notes VALUES ('mq:lab:orders', 'settings', '{"max_retries":2,"max_size":9,"keeps_dead":true,"groups":{"audit":"audit.b6542d","billing":"billing.31fc0d"}}', NULL);
 INSERT INTO forj.parked VALUES ('lab.default', 'c//key', 1);
 INSERT INTO forj.parked VALUES ('lab.default', 'o/acme/key', 1);
 INSERT INTO forj.slots VALUES ('lab.default', 'c//key', 1);
@@ -890,14 +914,16 @@ INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'other', 'waiting', 1);
 INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'other', 'waiting', -1);
 INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'other', 'delayed', 1);
 INSERT INTO forj.tenant_deltas VALUES ('lab.default', 'paused', 'waiting', 1);
-INSERT INTO forj.timers VALUES ('lab.default', 'x/26=0', 1798752808714);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.a67749', 'delayed', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.a67749', 'running', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.a67749', 'waiting', 1);
-INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.a67749', 'failed', 1);
-INSERT INTO forj.waiters VALUES (17, 'lab.default', 'c//key', 50);
-INSERT INTO forj.waiters VALUES (25, 'lab.default', 'o/acme/key', 50);
-SELECT pg_catalog.setval('forj.jobs_seq_seq', 36, true);
+INSERT INTO forj.timers VALUES ('lab.default', 'x/29=0', 1798774922163);
+INSERT INTO forj.totals VALUES ('lab.default', 'waiting', 1);
+INSERT INTO forj.totals VALUES ('lab.default', 'delayed', 2);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.31fc0d', 'delayed', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.31fc0d', 'running', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.31fc0d', 'waiting', 1);
+INSERT INTO forj.totals VALUES ('mq:lab:orders#billing.31fc0d', 'failed', 1);
+INSERT INTO forj.waiters VALUES (20, 'lab.default', 'c//key', 50);
+INSERT INTO forj.waiters VALUES (28, 'lab.default', 'o/acme/key', 50);
+SELECT pg_catalog.setval('forj.jobs_seq_seq', 39, true);
 ALTER TABLE ONLY forj.bodies
     ADD CONSTRAINT bodies_pkey PRIMARY KEY (seq);
 ALTER TABLE ONLY forj.cause_messages

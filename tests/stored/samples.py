@@ -6,6 +6,7 @@ files never change.
 
 import json
 import re
+import shutil
 import sqlite3
 import subprocess
 import tempfile
@@ -23,15 +24,43 @@ from forj.messages import SyncMessages
 from forj.queues.journals.entries import Call, signal_entry
 from tests.drivers.queue import HOUR, QueueUnderTest
 from tests.support.postgres import PostgresServer, postgres_program
+from tests.support.projects import Project
 from tests.support.servers import RedisServer
 
 FOLDER = Path(__file__).parent
 FULL_HEADER = Header("login:echo", 2, Backoff(5), 90.0, "acme", {"é": "{x}"}, (("password",),))
 FIFTY_YEARS = 50 * 365 * 24 * HOUR
+RECORDS = f"""
+    import forj
+    from lab.models import Login, Step
+    from lab.wiring import SyncJobs
+
+    jobs = SyncJobs()
+    step, echo, delay = jobs.step_async.step, jobs.login_echo, {FIFTY_YEARS // 1_000}
+    early, late = step(Step(label="early")), step(Step(label="late"), delay=delay)
+    jobs.batch([early, late], then=step(Step(label="then"))).dispatch(id="half done")
+    first = echo.step(Login(user="late", password="hunter3"), delay=delay)
+    jobs.chain(first).then(echo).dispatch(id="waiting chain")
+    monthly = forj.Cron("0 8 1 * *", tz="Asia/Tokyo")
+    jobs.schedules.set("monthly", monthly, step(Step(label="tick"), tenant="acme"))
+    jobs.schedules.pause("monthly")
+"""
+
+
+def add_records(url, scratch):
+    """A batch that a worker has begun, a chain and a run-time schedule."""
+    root = scratch / "lab"
+    shutil.copytree(FOLDER.parent / "apps/lab", root)
+    lab = Project(root, scratch).generate()
+    lab.env |= {"QUEUE_URL": url, "LAB_FOLDER": str(scratch)}
+    lab.python(RECORDS)
+    lab.app("worker", "--burst", "-q", "default")
 
 
 def fill(url):
     """Each job is named for its state. Short delays and leases are long over when a test reads."""
+    with tempfile.TemporaryDirectory() as scratch:
+        add_records(url, Path(scratch))
     queue = QueueUnderTest(open_driver(parse_url(url, "the URL", FOLDER)), "lab.default")
 
     def push(id, **options):

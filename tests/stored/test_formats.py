@@ -9,9 +9,8 @@ from forj.core.records import Header
 from forj.drivers.formats import FORMAT_VERSION
 from forj.drivers.protocol.jobs import NewJob
 from forj.messages import SyncMessages
-from tests.stored.samples import (
-    FULL_HEADER,
-)
+from forj.ops.verify import stored_jobs
+from tests.stored.samples import FULL_HEADER
 from tests.support.stores import on_durable_stores
 from tests.support.waiting import wait_until
 
@@ -49,6 +48,24 @@ def test_every_format_opens_whole_and_drains(lab, store, version):
         ids = ("first in line", "second in line", "debounced", "expiring", "paused")
         statuses = [handle(id).status() for id in ids]
         assert statuses == [*["Succeeded"] * 3, "Cancelled", "Waiting"]
+
+
+@pytest.mark.parametrize("version", range(2, FORMAT_VERSION + 1))
+def test_every_formats_batches_chains_and_schedules_go_on(lab, store, version):
+    store.load(version)
+    lab.app("queue:migrate")
+    schedule = lab.jobs.schedules.get("monthly")
+    assert schedule.schedule == forj.Cron("0 8 1 * *", tz="Asia/Tokyo")
+    assert (schedule.payload.label, schedule.tenant, schedule.paused) == ("tick", "acme", True)
+    assert [each.id for each in lab.jobs.schedules.list(tenant="acme")] == ["monthly"]
+
+    queue = lab.queue()
+    stored = stored_jobs(queue.store, queue.physical_name)
+    assert len(queue.jobs.expedite([job.id for job in stored if b'"late"' in job.payload])) == 2
+    lab.burst("-q", "default")
+    assert list(lab.jobs.batches.get("half done").results(timeout=0)) == ["early", "late"]
+    assert lab.jobs.chains.get("waiting chain").result(timeout=0).user == "late"
+    assert lab.journal().count("end then") == 1
 
 
 def test_jobs_from_format_1_take_turns(lab, store, store_url, connect):
