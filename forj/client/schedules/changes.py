@@ -8,6 +8,9 @@ write spans two queues, so a move to another takes three:
 3. The marked record is deleted.
 
 Whoever finds a marked record, a caller or a worker, finishes the move.
+
+Callers that race may leave records in two queues. A record gives way only to one with a later
+`set_at`, which each replacement and each move raises. So two callers never remove each other's.
 """
 
 from collections.abc import Callable
@@ -48,6 +51,7 @@ def set_schedule(
         new = _replacing(old, wanted)
         if old.queue.name != queue.name:
             if move(manager, old, new, queue.name):
+                _settled(manager, new.id)  # another caller may have missed it on its way
                 return
         elif replace(new, set_at=old.record.set_at) == old.record or _replace(old, new):
             return
@@ -86,7 +90,7 @@ def change_all(
 def move(manager: QueueManager, old: Stored, new: ScheduleRecord, queue: str) -> bool:
     """Replace a record by one in another queue. Returns False if it has changed meanwhile."""
     last_queue = old.record.last_queue or old.queue.name
-    marked = replace(new, move=Move(queue, new_id()), last_queue=last_queue)
+    marked = replace(new, move=Move(queue, new_id()), set_at=_later(old), last_queue=last_queue)
     if not _replace(old, marked):
         return False
     finish_move(manager, old._replace(record=marked, text=marked.encode()))
@@ -112,7 +116,7 @@ def finish_move(manager: QueueManager, marked: Stored) -> None:
     while with_retries(queue.kv.get, token.key).value is None:
         found, now = read(queue, [arriving.id])
         there = found[0] if found else None
-        if there and not there.record.move:  # a caller has created it there since
+        if there and there.record.set_at > arriving.set_at:  # a caller has set it there since
             _write(queue, [token])
         else:
             # Not at once, since in a rolling deploy two builds may send it back and forth.
@@ -165,9 +169,12 @@ def _replacing(old: Stored, wanted: ScheduleRecord) -> ScheduleRecord:
         is_kept = due and is_tick(wanted.schedule, due[0])
         tick = due[0] - 1 if is_kept else max(mark.tick, old.now)
         mark = mark._replace(tick=tick, schedule=wanted.mark.schedule)
-    return replace(
-        wanted, mark=mark, set_at=old.now, is_paused=before.is_paused, last_queue=before.last_queue
-    )
+    kept = replace(wanted, is_paused=before.is_paused, last_queue=before.last_queue)
+    return replace(kept, mark=mark, set_at=_later(old))
+
+
+def _later(old: Stored) -> int:
+    return max(old.now, old.record.set_at + 1)
 
 
 def _change(

@@ -273,8 +273,13 @@ def test_a_mover_that_froze_does_not_bring_back_what_was_deleted(
 ):
     schedules.set("s", HOURLY, depot.jobs.order_plain.step(order()))
     frozen = []
-    with monkeypatch.context() as patch:
-        patch.setattr(changes, "finish_move", lambda *given: frozen.append(given))
+
+    def freeze(*given):
+        frozen.append(given)
+        raise InterruptedError
+
+    with monkeypatch.context() as patch, pytest.raises(InterruptedError):
+        patch.setattr(changes, "finish_move", freeze)
         schedules.set("s", HOURLY, depot.jobs.order_other.step(order()))
     assert schedules.delete("s")
     changes.finish_move(*frozen[0])
