@@ -147,7 +147,8 @@ class Broker:
                 if not dead:
                     found.setdefault(row.id, ((message.priority, message.timestamp), message))
                 elif group.definition.keeps_dead:
-                    found[group.tag, row.id] = ((row.changed_at,), message)
+                    # Many may die in one millisecond, and Redis keeps those by their random ids.
+                    found[group.tag, row.id] = ((row.changed_at, row.seq), message)
         ordered = sorted(found.values(), key=lambda pair: pair[0])
         return [message for _, message in ordered[:count]]
 

@@ -83,6 +83,13 @@ def test_expiries_are_retries_and_end_in_the_dead_letters(clock, client):
     assert hasty.ack("orders", again.ack_id) == 0, "though nobody has looked since it expired"
 
 
+def test_messages_that_die_together_are_listed_as_they_were_published(mq):
+    mq.publish_many("orders", range(20))
+    received = mq.receive("orders", 20)
+    assert mq.nack("orders", [each.ack_id for each in received], requeue=False) == 20
+    assert bodies(mq.dead_letter("orders", 20)) == list(range(20))
+
+
 def test_rejections(mq):
     mq.create_queue("orders", max_retries=1)
     mq.create_queue("careless", dead_letter_enabled=False)
