@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from itertools import accumulate
 
 from forj import BatchCounts, Status
+from forj.client.dispatch import time_of_id
 from forj.core.serialization.sidecar import json_of
 from forj.drivers.protocol.rules import KILLER_ERROR
 
@@ -54,7 +55,7 @@ def audit(evidence, records, runs):
         completed = sum(entry.outcome not in ("lost", "interrupted") for entry in attempts)
         # A failover may undo a whole attempt, and so leave no trace of it.
         undone = sum(
-            fault.began * 1_000 <= record.changed_at and record.enqueued_at <= fault.ended * 1_000
+            fault.began * 1_000 <= record.changed_at and _born_at(record) <= fault.ended * 1_000
             for fault in failovers
         )
         if not completed <= runs[id] <= len(attempts) + undone * MOST_ATTEMPTS_UNDONE:
@@ -108,6 +109,12 @@ def _audit_order(evidence, records, runs):
             yield f"{id} was claimed before {before.id}, which was ahead of it, had ended"
         if KILLER_ERROR not in (before.error, record.error) and places[id] < places[before.id]:
             yield f"{id} began before {before.id}, which was ahead of it"
+
+
+def _born_at(record):
+    """A failover may undo a tick with its job, and then the tick stores that job anew."""
+    is_tick = "scheduled_for" in record.header.metadata
+    return time_of_id(record.id) if is_tick else record.enqueued_at
 
 
 def _audit_debounce(evidence, records, runs):

@@ -27,6 +27,7 @@ from forj.core.errors import InvalidOption, ScheduleNotFound
 from forj.core.quoting import quoted
 from forj.core.schedules import Schedule, TickMark, check_schedule, is_tick, last_ticks
 from forj.drivers.protocol.kv import Swap
+from forj.drivers.protocol.rules import SCHEDULE
 from forj.queues.manager import Queue, QueueManager
 from forj.queues.store import with_retries
 
@@ -111,6 +112,10 @@ def move_to_its_job(manager: QueueManager, schedule_id: str) -> bool:
 def finish_move(manager: QueueManager, marked: Stored) -> None:
     assert marked.record.move
     queue = manager.queue(marked.record.move.queue)
+    # A read may show what a failover then undoes. A write, even of the same text, outlasts one.
+    same = Swap(SCHEDULE + marked.record.id, marked.text, marked.text, remind_in=MOVE_TIME)
+    if not _write(marked.queue, [same]):
+        return
     token = Swap(f"moved/{marked.record.move.token}", None, "1", _TOKEN_TTL)
     arriving = replace(marked.record, move=None)
     while with_retries(queue.kv.get, token.key).value is None:

@@ -15,6 +15,7 @@ from forj import Status
 from forj.client.kinds import JobKind, JobTypes
 from forj.client.schedules import changes
 from forj.client.schedules.reading import copies_of, skipped_ticks
+from forj.client.schedules.records import Move
 from forj.drivers.protocol.jobs import Claim
 from forj.drivers.protocol.rules import PAGE_SIZE, SCHEDULE
 from forj.ops.verify import stored_jobs
@@ -228,7 +229,7 @@ def test_lists_go_across_queues_by_id_and_by_tenant(workers, schedules, depot, o
     assert (listed(tenant="a"), listed(tenant="c")) == (ids[3::3], ["00"])
 
 
-@pytest.mark.parametrize("writes", [0, 1, 2, 3])
+@pytest.mark.parametrize("writes", range(5))
 def test_a_move_to_another_store_survives_its_movers_death(
     two_stores, workers, schedules, depot, order, clock, monkeypatch, writes
 ):
@@ -284,6 +285,21 @@ def test_a_mover_that_froze_does_not_bring_back_what_was_deleted(
     assert schedules.delete("s")
     changes.finish_move(*frozen[0])
     assert schedules.list() == []
+
+
+@on_every_store
+def test_a_move_that_a_failover_has_undone_does_not_skip_its_tick(
+    workers, schedules, depot, order, clock
+):
+    schedules.set("s", HOURLY, depot.jobs.order_plain.step(order()))
+    clock.advance(HOUR)
+    (kept,) = copies_of(workers.manager.queues(), "s")
+    # What a reader saw on the old primary: the tick had fired, and a move had begun.
+    fired = kept.record.mark._replace(tick=clock.now)
+    seen = replace(kept.record, mark=fired, set_at=clock.now, move=Move("other", "token"))
+    changes.finish_move(workers.manager, kept._replace(record=seen, text=seen.encode()))
+    schedules.resume("s")
+    assert workers.advance(LEASE) == 1
 
 
 @on_durable_stores
